@@ -1,0 +1,1 @@
+//! The Mellanox ConnectX family.
