@@ -1,0 +1,161 @@
+//! `vrnic image`: the cache, and command lines that boot from it.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
+
+use super::Usage;
+use crate::guest::{Input, Settings, Terminal};
+use crate::host::Interrupts;
+use crate::image::{Cache, Part, digest};
+use crate::lab::{Guest, Kernel, Lab, MAX_GUESTS};
+use crate::models::Model;
+use crate::qemu::{Arguments, Machine, Qemu, Share};
+use crate::run::accelerator::Choice;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Build the parts that the cache lacks
+    Build {
+        /// The kernels to include
+        #[arg(long, value_name = "6.12|latest", value_delimiter = ',')]
+        #[arg(default_value = "6.12")]
+        kernel: Vec<Kernel>,
+    },
+    /// Show each part's version and files
+    List,
+    /// Rebuild the cached parts from today's packages
+    Update,
+    /// Print a QEMU command line that boots one guest, for use with `vrnic serve`
+    Command(CommandOptions),
+}
+
+#[derive(Args)]
+pub struct CommandOptions {
+    /// Load this model's drivers and wait for its port [default: no card]
+    #[arg(long, value_name = "MODEL")]
+    device: Option<Model>,
+    /// The guest's number, which gives it its addresses
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    node: usize,
+    /// How many guests the lab has, which decides VRNIC_PEER
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    guests: usize,
+    /// The guest's kernel
+    #[arg(long, value_name = "6.12|latest", default_value = "6.12")]
+    kernel: Kernel,
+    /// More kernel arguments
+    #[arg(long, value_name = "ARGUMENTS")]
+    append: Option<String>,
+    /// What runs the guest's instructions
+    #[arg(long, default_value = "auto")]
+    accel: Choice,
+    /// The folder where COMMAND starts; with :ro the guest's writes to it are discarded
+    #[arg(long, value_name = "DIR[:ro]")]
+    share: Option<Share>,
+    /// Run on the console, after which the guest powers off [default: a shell]
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Action {
+    pub async fn execute(self) -> Result<()> {
+        let cache = Cache::locate()?;
+        let mut interrupts = Interrupts::catch()?;
+        match self {
+            Self::Build { kernel: kernels } => {
+                interrupts.or(Qemu::get(&cache)).await?;
+                for kernel in kernels {
+                    interrupts.or(cache.images(kernel)).await?;
+                }
+            }
+            Self::List => {}
+            Self::Update => {
+                for part in Part::ALL {
+                    if cache.find(part).is_some() {
+                        interrupts.or(cache.update(part)).await?;
+                    }
+                }
+            }
+            Self::Command(options) => {
+                let line = options.command_line(&cache, &mut interrupts).await?;
+                return Ok(writeln!(io::stdout(), "{line}")?);
+            }
+        }
+        Ok(list(&cache)?)
+    }
+}
+
+fn list(cache: &Cache) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    for part in Part::ALL {
+        let Some(entry) = cache.find(part) else {
+            writeln!(stdout, "{part}: not built")?;
+            continue;
+        };
+        writeln!(stdout, "{part}: {}", entry.version)?;
+        for file in part.files() {
+            writeln!(stdout, "  {}", entry.folder.join(file).display())?;
+        }
+    }
+    Ok(())
+}
+
+impl CommandOptions {
+    async fn command_line(self, cache: &Cache, interrupts: &mut Interrupts) -> Result<Arguments> {
+        if self.node >= self.guests || self.guests > MAX_GUESTS {
+            let rule = anyhow!("--node must be less than --guests, which is at most {MAX_GUESTS}");
+            return Err(Usage(rule).into());
+        }
+        let qemu = interrupts.or(Qemu::get(cache)).await?;
+        let images = interrupts.or(cache.images(self.kernel)).await?;
+        let choice = self.accel;
+        let accelerator = choice.decide(cache, &qemu, self.kernel, interrupts).await?;
+
+        let input = match self.command.as_slice() {
+            [] => Input::Terminal(Terminal {
+                device: "/dev/ttyS0",
+                kind: "vt100".to_owned(),
+                rows: 0,
+                columns: 0,
+            }),
+            _ => Input::None,
+        };
+        let settings = Settings {
+            node: self.node,
+            guest_count: self.guests,
+            model: self.device,
+            mtu: Lab::default().mtu,
+            wait_for_port: self.device.is_some(),
+            share: self.share.as_ref(),
+            command: &self.command,
+            input,
+            token: None,
+        };
+        let archive = settings.initramfs(&images)?;
+        let folder = cache.subfolder("initramfs")?;
+        let initramfs = folder.join(digest(&archive));
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&archive)?;
+        file.persist(&initramfs)?;
+
+        let mut line = Arguments(vec![qemu.program.display().to_string()]);
+        line.boot(&Machine {
+            guest: &Guest::default(),
+            accelerator,
+            images: &images,
+            initramfs: &initramfs,
+            share: self.share.as_ref(),
+            extra_kernel_arguments: self.append.as_deref(),
+        });
+        if self.command.is_empty() {
+            // Ctrl-C then goes to the shell, and Ctrl-A X stops QEMU.
+            line.add("-serial", "mon:stdio");
+        } else {
+            line.add("-serial", "stdio");
+        }
+        Ok(line)
+    }
+}

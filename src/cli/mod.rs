@@ -1,0 +1,229 @@
+//! The command line.
+
+mod image;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::evidence::Evidence;
+use crate::host::{Interrupted, say};
+use crate::lab::{Kernel, Lab, Seconds};
+use crate::models::Model;
+use crate::qemu::Share;
+use crate::run::accelerator::Choice;
+use crate::run::{Plan, Work};
+use crate::verdict::Verdict;
+use crate::{doctor, run, serve};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const USAGE_STATUS: u8 = 2;
+
+/// Emulates real RDMA cards for QEMU, so that stock Linux drivers and rdma-core run on them
+#[derive(Parser)]
+#[command(name = "vrnic", version, after_help = ENVIRONMENT)]
+enum Cli {
+    /// Boot guests, run a command in each, and give a verdict
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(RunOptions),
+    /// Serve cards to QEMUs that you start yourself, and print the arguments that attach each
+    Serve(ServeOptions),
+    /// List the models
+    Devices,
+    /// Manage the cached QEMU, kernels and guest image
+    Image {
+        #[command(subcommand)]
+        action: image::Action,
+    },
+    /// Check that this host can run guests
+    Doctor,
+}
+
+const ENVIRONMENT: &str = "\
+Environment:
+  VRNIC_CACHE  The cache folder [default: ~/.cache/vrnic]
+  VRNIC_QEMU   Your own qemu-system-x86_64, 10.1 or later
+  VRNIC_LOG    What to log, such as debug or connectx=trace [default: warn]";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  vrnic run --device connectx5 -- ibv_devinfo
+  vrnic run --device connectx5 --pair -- ib_write_bw -s 65536
+  vrnic run --device connectx5,soft-roce --share .:ro -- ./test.sh
+
+Exit status: 0 pass, 1 failure or guest bug, 2 bad arguments, 125 the run proves nothing";
+
+#[derive(Args)]
+struct LabOptions {
+    /// A lab file
+    #[arg(value_name = "LAB.yaml")]
+    file: Option<PathBuf>,
+    /// One guest for each model; `vrnic devices` lists them [default: connectx5]
+    #[arg(long, value_name = "MODEL[,MODEL...]", value_delimiter = ',')]
+    device: Vec<Model>,
+    /// This many guests of the one model
+    #[arg(long, value_name = "N")]
+    guests: Option<usize>,
+}
+
+impl LabOptions {
+    fn into_lab(self) -> Result<Lab> {
+        let mut lab = match &self.file {
+            Some(path) => Lab::read(path)?,
+            None => Lab::default(),
+        };
+        lab.choose_guests(&self.device, self.guests)?;
+        Ok(lab)
+    }
+}
+
+#[derive(Args)]
+struct RunOptions {
+    #[command(flatten)]
+    lab: LabOptions,
+    /// Two guests: once COMMAND listens in guest 0, guest 1 runs it with guest 0's address appended
+    #[arg(long, requires = "command")]
+    pair: bool,
+    /// The kernel of every guest [default: 6.12]
+    #[arg(long, value_name = "6.12|latest")]
+    kernel: Option<Kernel>,
+    /// What runs the guests' instructions
+    #[arg(long, default_value = "auto")]
+    accel: Choice,
+    /// The folder where COMMAND starts; with :ro the guests' writes to it are discarded
+    #[arg(long, value_name = "DIR[:ro]")]
+    share: Option<Share>,
+    /// Keep the reports and logs in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Capture the wire in wire.pcapng
+    #[arg(long)]
+    pcap: bool,
+    /// Fail if COMMAND runs longer than this [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// Run as root in each guest, with no shell [default: a shell in guest 0]
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl RunOptions {
+    fn into_plan(mut self) -> Result<(Plan, Evidence)> {
+        let work = match (self.pair, self.command.is_empty()) {
+            (true, _) => Work::Pair,
+            (false, true) => Work::Shell,
+            (false, false) => Work::Everywhere,
+        };
+        if work == Work::Pair {
+            let count = *self.lab.guests.get_or_insert(2);
+            ensure!(count == 2, "--pair takes two guests, not {count}");
+        }
+        let mut lab = self.lab.into_lab()?;
+        for guest in &mut lab.guests {
+            guest.kernel = self.kernel.unwrap_or(guest.kernel);
+        }
+        let evidence = match &self.out {
+            Some(folder) => Evidence::open(folder, self.share.as_ref())?,
+            None => Evidence::temporary(self.share.as_ref())?,
+        };
+        let default_timeout = (work != Work::Shell).then_some(DEFAULT_TIMEOUT);
+        let plan = Plan {
+            lab,
+            work,
+            command: self.command,
+            share: self.share,
+            capture: self.pcap,
+            timeout: self.timeout.or(default_timeout),
+        };
+        Ok((plan, evidence))
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration> {
+    let number: f64 = text.parse().context("not a number of seconds")?;
+    ensure!(number > 0.0, "a timeout must be more than 0 seconds");
+    Ok(Seconds::try_from(number)?.0)
+}
+
+#[derive(Args)]
+struct ServeOptions {
+    #[command(flatten)]
+    lab: LabOptions,
+    /// Keep the reports in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Capture the wire in wire.pcapng
+    #[arg(long, requires = "out")]
+    pcap: bool,
+}
+
+/// Marks an error as the user's: bad arguments or files, with nothing started.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct Usage(anyhow::Error);
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::builder()
+        .with_env_var("VRNIC_LOG")
+        .with_default_directive(LevelFilter::WARN.into())
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+
+    ExitCode::from(block_on(execute(cli)).unwrap_or_else(|error| {
+        let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if cause != Some(io::ErrorKind::BrokenPipe) {
+            say(format!("error: {error:#}"));
+        }
+        match error.downcast_ref::<Interrupted>() {
+            Some(signal) => signal.exit_status(),
+            None if error.is::<Usage>() => USAGE_STATUS,
+            None => Verdict::LabError.exit_status(),
+        }
+    }))
+}
+
+fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
+    // Children die with the thread that started them, so that must be the main thread.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let status = runtime.block_on(work);
+    // A read of standard input cannot be cancelled.
+    runtime.shutdown_background();
+    status
+}
+
+async fn execute(cli: Cli) -> Result<u8> {
+    match cli {
+        Cli::Run(options) => {
+            let choice = options.accel;
+            let (plan, evidence) = options.into_plan().map_err(Usage)?;
+            run::run(plan, choice, evidence).await
+        }
+        Cli::Serve(options) => {
+            let lab = options.lab.into_lab().map_err(Usage)?;
+            let evidence = options.out.map(|folder| Evidence::open(&folder, None));
+            serve::serve(lab, evidence.transpose().map_err(Usage)?, options.pcap).await
+        }
+        Cli::Devices => {
+            for model in Model::ALL {
+                writeln!(io::stdout(), "{:12}{}", model.name(), model.summary())?;
+            }
+            Ok(0)
+        }
+        Cli::Image { action } => action.execute().await.map(|()| 0),
+        Cli::Doctor => doctor::doctor().await,
+    }
+}

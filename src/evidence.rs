@@ -1,0 +1,183 @@
+//! The folder that keeps a run's reports and logs.
+
+use std::env;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::host::say;
+use crate::qemu::Share;
+use crate::report::Report;
+
+pub const CAPTURE: &str = "wire.pcapng";
+const JSON: &str = "report.json";
+const JUNIT: &str = "junit.xml";
+const UNFINISHED: &str = ".vrnic-unfinished";
+
+/// Bytes kept in each log.
+const LOG_CAP: usize = 64 << 20;
+
+/// The logs that each guest has.
+#[derive(Clone, Copy)]
+pub enum LogKind {
+    Console,
+    Output,
+    Qemu,
+}
+
+impl LogKind {
+    const ALL: [Self; 3] = [Self::Console, Self::Output, Self::Qemu];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Console => "console-",
+            Self::Output => "output-",
+            Self::Qemu => "qemu-",
+        }
+    }
+}
+
+pub struct Evidence {
+    folder: PathBuf,
+    /// Set while the folder is ours to remove.
+    scratch: Option<TempDir>,
+    _lock: File,
+}
+
+impl Evidence {
+    /// Takes over the user's folder, and clears it of an earlier run's files.
+    pub fn open(folder: &Path, share: Option<&Share>) -> Result<Self> {
+        let name = folder.display();
+        let unusable = || format!("cannot use {name} for the evidence");
+        let absolute = path::absolute(folder).with_context(unusable)?;
+        let existing = absolute.ancestors().find_map(|a| a.canonicalize().ok());
+        ensure!(
+            !existing.is_some_and(|path| share.is_some_and(|share| share.exposes(&path))),
+            "{name} is in the shared folder, where guests could change the evidence; \
+             choose another folder, or share with :ro"
+        );
+
+        fs::create_dir_all(folder).with_context(unusable)?;
+        let lock = File::open(folder).with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => bail!("another vrnic is writing to {name}"),
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        }
+        for entry in fs::read_dir(folder).with_context(unusable)? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(is_ours) {
+                fs::remove_file(entry.path()).with_context(unusable)?;
+            }
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            scratch: None,
+            _lock: lock,
+        })
+    }
+
+    /// A folder that goes away, unless [`Self::keep`] is called.
+    pub fn temporary(share: Option<&Share>) -> Result<Self> {
+        let parent = [env::temp_dir(), "/var/tmp".into()]
+            .into_iter()
+            .filter_map(|path| path.canonicalize().ok())
+            .find(|path| !share.is_some_and(|share| share.exposes(path)))
+            .context("guests could change the evidence in any temporary folder; give --out")?;
+        let scratch = TempDir::with_prefix_in("vrnic-evidence-", parent)
+            .context("cannot make a folder for the evidence")?;
+        let mut evidence = Self::open(scratch.path(), None)?;
+        evidence.scratch = Some(scratch);
+        Ok(evidence)
+    }
+
+    pub fn keep(&mut self) {
+        if let Some(scratch) = &mut self.scratch {
+            scratch.disable_cleanup(true);
+        }
+        say(format!("the evidence is in {}", self.folder.display()));
+    }
+
+    pub fn capture_path(&self) -> PathBuf {
+        self.folder.join(CAPTURE)
+    }
+
+    pub fn write_reports(&self, report: &Report) -> Result<()> {
+        // Renaming means that a reader never sees half a report.
+        let unfinished = self.folder.join(UNFINISHED);
+        for (name, text) in [(JUNIT, report.junit()?), (JSON, report.json()?)] {
+            let path = self.folder.join(name);
+            fs::write(&unfinished, text)
+                .and_then(|()| fs::rename(&unfinished, &path))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn create_log(&self, kind: LogKind, node: usize) -> Result<Log> {
+        let name = format!("{}{node}.log", kind.prefix());
+        let path = self.folder.join(&name);
+        let file =
+            File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Log {
+            name,
+            file,
+            room: LOG_CAP,
+            cut: false,
+        })
+    }
+}
+
+fn is_ours(name: &str) -> bool {
+    let is_log = |kind: LogKind| {
+        let node = name.strip_prefix(kind.prefix());
+        let node = node.and_then(|rest| rest.strip_suffix(".log"));
+        node.is_some_and(|node| node.parse::<u8>().is_ok())
+    };
+    [JSON, JUNIT, CAPTURE, UNFINISHED].contains(&name) || LogKind::ALL.into_iter().any(is_log)
+}
+
+/// A file that stops growing at its cap.
+pub struct Log {
+    name: String,
+    file: File,
+    room: usize,
+    cut: bool,
+}
+
+impl Log {
+    /// Returns the part of `bytes` that fitted.
+    pub fn append<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
+        let kept = &bytes[..bytes.len().min(self.room)];
+        self.room -= kept.len();
+        self.cut |= kept.len() < bytes.len();
+        self.file
+            .write_all(kept)
+            .with_context(|| format!("cannot write {}", self.name))?;
+        Ok(kept)
+    }
+
+    pub fn name_if_cut(self) -> Option<String> {
+        self.cut.then_some(self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_stops_at_its_cap_and_says_so() {
+        let evidence = Evidence::temporary(None).unwrap();
+        let mut log = evidence.create_log(LogKind::Output, 3).unwrap();
+        log.room = 5;
+        assert_eq!(log.append(b"abc").unwrap(), b"abc");
+        assert_eq!(log.append(b"defg").unwrap(), b"de");
+        assert_eq!(log.name_if_cut().unwrap(), "output-3.log");
+        let written = fs::read(evidence.folder.join("output-3.log")).unwrap();
+        assert_eq!(written, b"abcde");
+    }
+}

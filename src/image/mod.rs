@@ -1,0 +1,236 @@
+//! The cache of QEMU, kernels and the guest image.
+//!
+//! Each part is a folder made by a recipe, and named after a hash of that recipe. It is built
+//! beside its final place and renamed into it, so a part that exists is whole.
+
+mod build;
+
+use std::fs::{self, File, TryLockError};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use sha2::{Digest, Sha256};
+
+pub use self::build::TOOLS;
+use crate::host::say;
+use crate::lab::Kernel;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Qemu,
+    Root,
+    Kernel(Kernel),
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [
+        Self::Qemu,
+        Self::Root,
+        Self::Kernel(Kernel::Stable),
+        Self::Kernel(Kernel::Latest),
+    ];
+
+    /// The bash script that builds this part.
+    fn recipe(self) -> String {
+        let (arguments, script) = match self {
+            Self::Qemu => ("", include_str!("recipes/qemu.sh")),
+            Self::Root => ("", include_str!("recipes/root.sh")),
+            Self::Kernel(Kernel::Stable) => ("''", include_str!("recipes/kernel.sh")),
+            Self::Kernel(Kernel::Latest) => (
+                "'src:linux src:linux-signed-amd64 src:linux-base'",
+                include_str!("recipes/kernel.sh"),
+            ),
+        };
+        let common = include_str!("recipes/common.sh");
+        format!("set -- {arguments}\n{common}{script}")
+    }
+
+    /// The files that it takes to start QEMU by hand.
+    pub fn files(self) -> &'static [&'static str] {
+        match self {
+            Self::Qemu => &[QEMU_PROGRAM],
+            Self::Root => &[ROOT_DISK],
+            Self::Kernel(_) => &[KERNEL_IMAGE, MODULES_DISK],
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Qemu => f.write_str("qemu"),
+            Self::Root => f.write_str("root"),
+            Self::Kernel(kernel) => write!(f, "kernel-{kernel}"),
+        }
+    }
+}
+
+pub const QEMU_PROGRAM: &str = "qemu-system-x86_64";
+pub const ROOT_DISK: &str = "root.ext4";
+pub const KERNEL_IMAGE: &str = "vmlinuz";
+pub const MODULES_DISK: &str = "modules.ext4";
+
+/// A part that has been built.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub folder: PathBuf,
+    pub version: String,
+}
+
+/// The parts that one guest boots from.
+pub struct Images {
+    pub root: Entry,
+    pub kernel: Entry,
+}
+
+pub struct Cache {
+    folder: PathBuf,
+}
+
+impl Cache {
+    pub fn locate() -> Result<Self> {
+        let variable = |name| {
+            let value = env::var_os(name).filter(|value| !value.is_empty());
+            value.map(PathBuf::from)
+        };
+        let folder = variable("VRNIC_CACHE")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("vrnic")))
+            .or_else(|| Some(env::home_dir()?.join(".cache/vrnic")))
+            .context("there is no home folder for the cache; set VRNIC_CACHE")?;
+        let folder = path::absolute(folder)?;
+        // The dynamic loader and apt have no way to quote these.
+        let unquotable = [':', ';', '"', '$', '\n'];
+        ensure!(
+            folder.to_str().is_some_and(|s| !s.contains(unquotable)),
+            "the cache's path {folder:?} must be UTF-8 and free of {unquotable:?}; set VRNIC_CACHE"
+        );
+        Ok(Self { folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A folder in the cache for files that are not parts.
+    pub fn subfolder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.folder.join(name);
+        fs::create_dir_all(&folder).with_context(|| self.unwritable())?;
+        Ok(folder)
+    }
+
+    pub fn find(&self, part: Part) -> Option<Entry> {
+        let folder = self.place(part);
+        let version = fs::read_to_string(folder.join("version")).ok()?;
+        let whole = part.files().iter().all(|file| folder.join(file).exists());
+        whole.then(|| Entry {
+            folder,
+            version: version.trim().to_owned(),
+        })
+    }
+
+    /// Builds the part unless the cache has it.
+    pub async fn get(&self, part: Part) -> Result<Entry> {
+        if let Some(entry) = self.find(part) {
+            return Ok(entry);
+        }
+        let _lock = self.lock(part).await?;
+        match self.find(part) {
+            Some(built_meanwhile) => Ok(built_meanwhile),
+            None => self.build(part).await,
+        }
+    }
+
+    pub async fn images(&self, kernel: Kernel) -> Result<Images> {
+        let (root, kernel) =
+            tokio::try_join!(self.get(Part::Root), self.get(Part::Kernel(kernel)))?;
+        Ok(Images { root, kernel })
+    }
+
+    /// Builds the part from today's packages, and removes what other recipes made of it.
+    pub async fn update(&self, part: Part) -> Result<Entry> {
+        let _lock = self.lock(part).await?;
+        let entry = self.build(part).await?;
+        for other in fs::read_dir(&self.folder)? {
+            let other = other?;
+            let name = other.file_name();
+            let key = name.to_str().and_then(|name| {
+                let (prefix, key) = name.rsplit_once('-')?;
+                (prefix == part.to_string()).then_some(key)
+            });
+            if key.is_some_and(is_digest) && other.path() != entry.folder {
+                fs::remove_dir_all(other.path())?;
+            }
+        }
+        Ok(entry)
+    }
+
+    fn place(&self, part: Part) -> PathBuf {
+        let recipe = part.recipe();
+        let code: String = recipe
+            .split_inclusive('\n')
+            .filter(|line| !line.trim_start().starts_with("# "))
+            .collect();
+        self.folder.join(format!("{part}-{}", digest(code)))
+    }
+
+    async fn lock(&self, part: Part) -> Result<File> {
+        let path = self.subfolder("locks")?.join(part.to_string());
+        let file = File::create(path).with_context(|| self.unwritable())?;
+        let mut announced = false;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => bail!("cannot lock the cache: {error}"),
+                Err(TryLockError::WouldBlock) if !announced => {
+                    say(format!("waiting for another vrnic to build {part}"));
+                    announced = true;
+                }
+                Err(TryLockError::WouldBlock) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// The caller holds the part's lock.
+    async fn build(&self, part: Part) -> Result<Entry> {
+        // Whatever is here was left by a build that was killed.
+        let workshop = self.subfolder("building")?.join(part.to_string());
+        let _ = fs::remove_dir_all(&workshop);
+        fs::create_dir_all(&workshop).with_context(|| self.unwritable())?;
+        let staged = tempfile::tempdir_in(&workshop)?;
+
+        build::run(part, staged.path())
+            .await
+            .with_context(|| format!("cannot build {part}"))?;
+
+        let place = self.place(part);
+        if place.exists() {
+            renameat_with(CWD, staged.path(), CWD, &place, RenameFlags::EXCHANGE)?;
+        } else {
+            fs::rename(staged.path(), &place)?;
+        }
+        self.find(part)
+            .with_context(|| format!("the recipe for {part} left files out"))
+    }
+
+    fn unwritable(&self) -> String {
+        let folder = self.folder.display();
+        format!("cannot write to the cache {folder} (VRNIC_CACHE names another)")
+    }
+}
+
+const DIGEST_BYTES: usize = 6;
+
+/// A short name for some content.
+pub fn digest(content: impl AsRef<[u8]>) -> String {
+    let hash = Sha256::digest(content);
+    let bytes = hash.iter().take(DIGEST_BYTES);
+    bytes.map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn is_digest(text: &str) -> bool {
+    text.len() == 2 * DIGEST_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

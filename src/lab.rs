@@ -1,0 +1,271 @@
+//! What a lab is made of, as a lab file and the command line describe it.
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::models::Model;
+
+pub const MAX_GUESTS: usize = 32;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_SECONDS: f64 = 1_000_000.0;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lab {
+    pub guests: Vec<Guest>,
+    /// IPv6 needs 1280.
+    #[serde(deserialize_with = "within::<_, 1280, 9000>")]
+    pub mtu: u32,
+    pub wait_for_ports: bool,
+    pub settle: Seconds,
+    pub boot_timeout: Seconds,
+    pub give_up_after: Seconds,
+    pub waive: Waivers,
+}
+
+impl Default for Lab {
+    fn default() -> Self {
+        Self {
+            guests: Vec::new(),
+            mtu: 4200,
+            wait_for_ports: true,
+            settle: Seconds(Duration::from_secs(1)),
+            boot_timeout: Seconds(Duration::from_secs(300)),
+            give_up_after: Seconds(Duration::from_secs(3)),
+            waive: Waivers::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Guest {
+    #[serde(deserialize_with = "parsed")]
+    pub model: Model,
+    #[serde(deserialize_with = "parsed")]
+    pub kernel: Kernel,
+    #[serde(deserialize_with = "within::<_, 1, 64>")]
+    pub vcpus: u32,
+    #[serde(deserialize_with = "within::<_, 256, 262_144>")]
+    pub memory_mib: u32,
+}
+
+impl Default for Guest {
+    fn default() -> Self {
+        Self {
+            model: Model::Connectx5,
+            kernel: Kernel::Stable,
+            vcpus: 1,
+            memory_mib: 1024,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Waivers {
+    /// Emulator gaps, each by its whole name.
+    #[serde(deserialize_with = "names")]
+    pub gaps: Vec<String>,
+    /// Kernel warnings, each by a part of its first line.
+    #[serde(deserialize_with = "names")]
+    pub warnings: Vec<String>,
+}
+
+impl Lab {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let mut text = String::new();
+            let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+            let length = file.read_to_string(&mut text)? as u64;
+            ensure!(length <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+            anyhow::Ok(text)
+        };
+        let text = read().with_context(|| format!("cannot read lab file {}", path.display()))?;
+        Self::parse(&text, path)
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line());
+            anyhow!("{}:{line}: {}", path.display(), error.without_snippet())
+        })
+    }
+
+    /// Applies `--device` and `--guests`.
+    pub fn choose_guests(&mut self, models: &[Model], count: Option<usize>) -> Result<()> {
+        ensure!(
+            models.is_empty() || self.guests.is_empty(),
+            "the lab file lists its guests, so --device cannot"
+        );
+        self.guests.extend(models.iter().map(|&model| Guest {
+            model,
+            ..Guest::default()
+        }));
+        if self.guests.is_empty() {
+            self.guests.push(Guest::default());
+        }
+
+        let listed = self.guests.len();
+        let count = count.unwrap_or(listed);
+        ensure!(
+            (1..=MAX_GUESTS).contains(&count),
+            "a lab has 1 to {MAX_GUESTS} guests, not {count}"
+        );
+        ensure!(
+            listed == 1 || listed == count,
+            "{listed} guests are listed, but the options ask for {count}"
+        );
+        self.guests.resize(count, self.guests[0].clone());
+        Ok(())
+    }
+
+    pub fn models(&self) -> Vec<Model> {
+        self.guests.iter().map(|guest| guest.model).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    /// Debian 13's own.
+    Stable,
+    /// The newest in backports when it was fetched.
+    Latest,
+}
+
+impl Kernel {
+    pub const ALL: [Self; 2] = [Self::Stable, Self::Latest];
+}
+
+impl Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stable => "6.12",
+            Self::Latest => "latest",
+        })
+    }
+}
+
+impl FromStr for Kernel {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|kernel| kernel.to_string().eq_ignore_ascii_case(name))
+            .with_context(|| format!("unknown kernel `{name}`; the kernels are 6.12 and latest"))
+    }
+}
+
+/// A span of time, written as a number of seconds.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(pub Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = anyhow::Error;
+
+    fn try_from(seconds: f64) -> Result<Self> {
+        if !(0.0..=MAX_SECONDS).contains(&seconds) {
+            bail!("{seconds} is not between 0 and {MAX_SECONDS} seconds");
+        }
+        Ok(Self(Duration::from_secs_f64(seconds)))
+    }
+}
+
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
+    String::deserialize(input)?
+        .parse()
+        .map_err(D::Error::custom)
+}
+
+fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
+    input: D,
+) -> Result<u32, D::Error> {
+    match u32::deserialize(input)? {
+        value if (MIN..=MAX).contains(&value) => Ok(value),
+        value => Err(D::Error::custom(format!(
+            "{value} is not between {MIN} and {MAX}"
+        ))),
+    }
+}
+
+fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let names = Vec::<String>::deserialize(input)?;
+    if names.iter().any(|name| name.trim().is_empty()) {
+        return Err(D::Error::custom("a waiver must name what it waives"));
+    }
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Lab> {
+        Lab::parse(text, Path::new("lab.yaml"))
+    }
+
+    #[test]
+    fn reads_a_file_from_a_windows_editor() {
+        let text = "\u{feff}guests:\r\n  - {model: Soft-RoCE, kernel: 6.12, vcpus: 2}\r\n  \
+                    - kernel: latest\r\nsettle: 0.5\r\n";
+        let lab = parse(text).unwrap();
+        assert_eq!(lab.models(), [Model::SoftRoce, Model::Connectx5]);
+        assert_eq!(lab.guests[0].kernel, Kernel::Stable);
+        assert_eq!(lab.guests[0].vcpus, 2);
+        assert_eq!(lab.guests[1].kernel, Kernel::Latest);
+        assert_eq!(lab.settle.0, Duration::from_millis(500));
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_cause() {
+        for (text, line, cause) in [
+            ("mtu: 1500\nsetle: 1\n", 2, "setle"),
+            ("settle: 1\nmtu: 100\n", 2, "between 1280 and 9000"),
+            ("mtu: 1500\n\nsettle: -1\n", 3, "between 0 and"),
+            ("guests:\n  - vcpus: 1\n    model: cx9\n", 3, "cx9"),
+            ("guests:\n  - vcpus: 1\n    kernel: 4.4\n", 3, "4.4"),
+            ("mtu: 1500\nwaive:\n  warnings: ['']\n", 3, "must name"),
+            ("mtu: 1500\nmtu: 1400\n", 2, "mtu"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("lab.yaml:{line}: ")), "{error}");
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn one_model_is_repeated_but_a_list_is_not() {
+        let choose = |models: &[Model], count| {
+            let mut lab = Lab::default();
+            lab.choose_guests(models, count).map(|()| lab.models())
+        };
+        let both = [Model::SoftRoce, Model::Connectx5];
+        assert_eq!(choose(&both[..1], Some(3)).unwrap(), [Model::SoftRoce; 3]);
+        assert_eq!(choose(&both, None).unwrap(), both);
+        assert!(choose(&both, Some(3)).is_err());
+        assert!(choose(&[], Some(0)).is_err());
+        assert!(choose(&[], Some(MAX_GUESTS + 1)).is_err());
+    }
+
+    #[test]
+    fn the_shipped_lab_files_are_valid() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("qemu-configs");
+        let labs: Vec<Lab> = std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|kind| kind == "yaml"))
+            .map(|path| Lab::read(&path).unwrap())
+            .collect();
+        assert!(!labs.is_empty());
+    }
+}

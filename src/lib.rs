@@ -1,0 +1,18 @@
+//! Everything in vrnic that does I/O: the command line, the vfio-user server, and the testbed that
+//! boots guests and judges a run.
+
+pub mod cli;
+pub mod models;
+pub mod server;
+pub mod verdict;
+
+mod doctor;
+mod evidence;
+mod guest;
+mod host;
+mod image;
+mod lab;
+mod qemu;
+mod report;
+mod run;
+mod serve;

@@ -1,0 +1,276 @@
+//! Finds QEMU and writes its command lines.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::image::{self, Cache, Images, Part};
+use crate::lab::Guest;
+use crate::server::Node;
+
+/// The first release with a vfio-user client.
+const OLDEST_VERSION: (u32, u32) = (10, 1);
+
+/// A reply that comes after QEMU's timeout breaks the link for good, so it is set past any run's.
+const MESSAGE_TIMEOUT_MS: u32 = 2_000_000_000;
+
+const KERNEL_ARGUMENTS: [&str; 8] = [
+    "console=ttyS0",
+    // Verdicts are read from the console, so nothing in the guest may quieten it.
+    "ignore_loglevel",
+    "printk.time=1",
+    // The model's DMA bypasses TCG's invalidation of translated code.
+    "init_on_alloc=1",
+    // Lets root map a BAR that a driver holds.
+    "iomem=relaxed",
+    // These checks go by elapsed time, and misfire on a busy host.
+    "no_timer_check",
+    "tsc=reliable",
+    "mitigations=off",
+];
+
+pub struct Qemu {
+    pub program: PathBuf,
+    pub version: String,
+}
+
+impl Qemu {
+    /// The user's own QEMU if there is one, or else the cache's.
+    pub async fn get(cache: &Cache) -> Result<Self> {
+        if let Some(own) = Self::own().await? {
+            return Ok(own);
+        }
+        let entry = cache.get(Part::Qemu).await?;
+        Self::check(entry.folder.join(image::QEMU_PROGRAM)).await
+    }
+
+    pub async fn own() -> Result<Option<Self>> {
+        let Some(program) = env::var_os("VRNIC_QEMU").filter(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
+        let qemu = Self::check(program.into()).await;
+        qemu.map(Some)
+            .context("VRNIC_QEMU names no usable QEMU; unset it and vrnic fetches one")
+    }
+
+    async fn check(program: PathBuf) -> Result<Self> {
+        let name = program.display();
+        let output = Command::new(&program)
+            .arg("--version")
+            .kill_on_drop(true)
+            .output()
+            .await
+            .with_context(|| format!("cannot run {name}"))?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let (version, number) = parse_version(&text).with_context(|| {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            format!("{name} gave no QEMU version. {}", complaint.trim())
+        })?;
+        let (major, minor) = OLDEST_VERSION;
+        ensure!(
+            number >= OLDEST_VERSION,
+            "{name} is QEMU {version}, but vfio-user needs {major}.{minor} or later"
+        );
+        let version = version.to_owned();
+        Ok(Self { program, version })
+    }
+}
+
+fn parse_version(output: &str) -> Option<(&str, (u32, u32))> {
+    let version = output.lines().next()?.split_once("emulator version ")?.1;
+    let mut numbers = version.split(['.', ' ']).map(str::parse);
+    Some((version, (numbers.next()?.ok()?, numbers.next()?.ok()?)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Accelerator {
+    Kvm,
+    Tcg,
+}
+
+/// The host folder that guests see at `/share`.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub folder: PathBuf,
+    pub read_only: bool,
+}
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let read_only = text.strip_suffix(":ro");
+        let name = read_only.unwrap_or(text);
+        match fs::canonicalize(name) {
+            Ok(folder) if folder.is_dir() => Ok(Self {
+                folder,
+                read_only: read_only.is_some(),
+            }),
+            Ok(_) => Err(format!("{name} is not a folder")),
+            Err(error) => Err(format!("{name}: {error}")),
+        }
+    }
+}
+
+impl Share {
+    /// Whether guests can change what is at this canonical path.
+    pub fn exposes(&self, path: &Path) -> bool {
+        !self.read_only && path.starts_with(&self.folder)
+    }
+}
+
+/// A guest without its card and its channels to the outside.
+pub struct Machine<'a> {
+    pub guest: &'a Guest,
+    pub accelerator: Accelerator,
+    pub images: &'a Images,
+    pub initramfs: &'a Path,
+    pub share: Option<&'a Share>,
+    pub extra_kernel_arguments: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Arguments(pub Vec<String>);
+
+impl Arguments {
+    pub fn add(&mut self, option: &str, value: impl Display) -> &mut Self {
+        self.0.extend([option.to_owned(), value.to_string()]);
+        self
+    }
+
+    pub fn boot(&mut self, machine: &Machine) -> &mut Self {
+        let Guest {
+            vcpus, memory_mib, ..
+        } = *machine.guest;
+        let (accelerator, cpu) = match machine.accelerator {
+            Accelerator::Kvm => ("kvm", "host"),
+            Accelerator::Tcg => ("tcg", "max"),
+        };
+        let Images { root, kernel } = machine.images;
+        let root_disk = escape(&root.folder.join(image::ROOT_DISK));
+        let modules_disk = escape(&kernel.folder.join(image::MODULES_DISK));
+        let mut kernel_arguments = KERNEL_ARGUMENTS.to_vec();
+        kernel_arguments.extend(machine.extra_kernel_arguments);
+
+        self.0
+            .extend(["-nodefaults", "-no-user-config"].map(String::from));
+        self.add("-machine", "q35,sata=off,smbus=off,i8042=off")
+            .add("-accel", accelerator)
+            .add("-cpu", cpu)
+            // With room for only one CPU, TCG's atomic instructions are not atomic on the host.
+            .add("-smp", format!("{vcpus},maxcpus={}", vcpus.max(2)))
+            .add("-m", format!("{memory_mib}M"))
+            .add("-display", "none")
+            .add("-kernel", kernel.folder.join(image::KERNEL_IMAGE).display())
+            .add("-initrd", machine.initramfs.display())
+            .add("-append", kernel_arguments.join(" "))
+            .add(
+                "-drive",
+                format!("if=none,id=root,format=raw,snapshot=on,file={root_disk}"),
+            )
+            .add("-device", "virtio-blk-pci,drive=root,addr=0x10")
+            .add(
+                "-drive",
+                format!("if=none,id=modules,format=raw,readonly=on,file={modules_disk}"),
+            )
+            .add("-device", "virtio-blk-pci,drive=modules,addr=0x11");
+
+        if let Some(share) = machine.share {
+            let path = escape(&share.folder);
+            let read_only = if share.read_only { "on" } else { "off" };
+            let access = format!("security_model=none,multidevs=remap,readonly={read_only}");
+            self.add("-fsdev", format!("local,id=share,{access},path={path}"))
+                .add(
+                    "-device",
+                    "virtio-9p-pci,fsdev=share,mount_tag=share,addr=0x12",
+                );
+        }
+        self
+    }
+
+    /// Connects the guest to its node of the lab.
+    pub fn attach(&mut self, node: &Node, memory_mib: u32) -> &mut Self {
+        let socket = json!({"type": "unix", "path": node.socket});
+        self.add("-machine", "q35,memory-backend=vrnic-memory")
+            .add("-m", format!("{memory_mib}M"))
+            .add(
+                "-object",
+                format!("memory-backend-memfd,id=vrnic-memory,size={memory_mib}M,share=on"),
+            )
+            // On the root bus QEMU would turn a card into an integrated endpoint with no link.
+            .add("-device", "pcie-root-port,id=vrnic-port,chassis=200");
+
+        if node.model.is_card() {
+            let device = json!({
+                "driver": "vfio-user-pci",
+                "id": "vrnic",
+                "bus": "vrnic-port",
+                "socket": socket,
+                "x-msg-timeout": MESSAGE_TIMEOUT_MS,
+            });
+            self.add("-device", device)
+        } else {
+            let wire =
+                json!({"type": "stream", "id": "vrnic-wire", "server": false, "addr": socket});
+            let mac = &node.mac;
+            self.add("-netdev", wire).add(
+                "-device",
+                format!("virtio-net-pci,bus=vrnic-port,netdev=vrnic-wire,mac={mac},romfile="),
+            )
+        }
+    }
+
+    /// Adds a character device that connects to a listening socket.
+    pub fn connect(&mut self, id: &str, socket: &Path) -> &mut Self {
+        let path = escape(socket);
+        self.add("-chardev", format!("socket,id={id},path={path}"))
+    }
+}
+
+/// Shows the arguments as they would be typed into a shell.
+impl Display for Arguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_=,./:+".contains(c);
+        let words = self.0.iter().map(|word| {
+            if !word.is_empty() && word.chars().all(plain) {
+                word.clone()
+            } else {
+                format!("'{}'", word.replace('\'', r"'\''"))
+            }
+        });
+        f.write_str(&words.collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// In QEMU's option lists, a comma stands for itself only when doubled.
+fn escape(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        let number = |text| parse_version(text).map(|(_, number)| number);
+        assert!(number("QEMU emulator version 9.2.4\nCopyright").unwrap() < OLDEST_VERSION);
+        assert!(number("QEMU emulator version 10.10.0 (Debian)").unwrap() > OLDEST_VERSION);
+        assert_eq!(number("true (GNU coreutils) 9.1"), None);
+    }
+
+    #[test]
+    fn paths_stay_text_for_qemu_and_for_the_shell() {
+        let mut arguments = Arguments::default();
+        arguments.connect("a", Path::new("/it's $HOME,server=on"));
+        assert_eq!(arguments.0[1], "socket,id=a,path=/it's $HOME,,server=on");
+        assert_eq!(shlex::split(&arguments.to_string()).unwrap(), arguments.0);
+    }
+}

@@ -1,0 +1,232 @@
+//! What a run found, as `report.json`, as `junit.xml` and as a summary for the terminal.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use serde::Serialize;
+
+use crate::evidence;
+use crate::host::say;
+use crate::lab::{Lab, Waivers};
+use crate::qemu::Accelerator;
+use crate::server::Findings;
+use crate::verdict::{Problem, Verdict};
+
+/// Raised when a field changes its meaning or goes away.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    format_version: u32,
+    pub verdict: Verdict,
+    pub problems: Vec<Problem>,
+    pub gaps: Vec<Gap>,
+    pub waivers: Waivers,
+    pub waived_warnings: Vec<Warning>,
+    pub command: Vec<String>,
+    pub seconds: f64,
+    pub accelerator: Option<Accelerator>,
+    pub versions: Versions,
+    pub guests: Vec<Guest>,
+    pub marks: Vec<Mark>,
+    /// The evidence files that reached their cap.
+    pub cut: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Versions {
+    vrnic: &'static str,
+    pub qemu: Option<String>,
+    pub image: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Guest {
+    model: &'static str,
+    pub kernel: Option<String>,
+    vcpus: u32,
+    memory_mib: u32,
+    pub boots: u32,
+    /// COMMAND's, if it ended.
+    pub exit_status: Option<u8>,
+    pub taint: Option<u64>,
+    counters: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Serialize)]
+pub struct Gap {
+    node: usize,
+    name: String,
+    count: u64,
+    waived: bool,
+}
+
+#[derive(Serialize)]
+pub struct Warning {
+    pub node: usize,
+    pub line: String,
+}
+
+#[derive(Serialize)]
+pub struct Mark {
+    pub node: usize,
+    pub name: String,
+}
+
+impl Report {
+    pub fn incomplete(lab: &Lab, command: &[OsString]) -> Self {
+        let guests = lab.guests.iter().map(|guest| Guest {
+            model: guest.model.name(),
+            vcpus: guest.vcpus,
+            memory_mib: guest.memory_mib,
+            ..Guest::default()
+        });
+        let command = command.iter().map(|word| word.display().to_string());
+        Self {
+            format_version: FORMAT_VERSION,
+            verdict: Verdict::Incomplete,
+            problems: Vec::new(),
+            gaps: Vec::new(),
+            waivers: lab.waive.clone(),
+            waived_warnings: Vec::new(),
+            command: command.collect(),
+            seconds: 0.0,
+            accelerator: None,
+            versions: Versions {
+                vrnic: env!("CARGO_PKG_VERSION"),
+                ..Versions::default()
+            },
+            guests: guests.collect(),
+            marks: Vec::new(),
+            cut: Vec::new(),
+        }
+    }
+
+    pub fn add_findings(&mut self, findings: Findings) {
+        self.gaps.extend(findings.gaps.into_iter().map(|gap| Gap {
+            waived: self.waivers.gaps.contains(&gap.name),
+            node: gap.node,
+            name: gap.name,
+            count: gap.count,
+        }));
+        for error in findings.errors {
+            let known = |problem: &Problem| {
+                problem.verdict == Verdict::LabError && error.contains(&problem.message)
+            };
+            if !self.problems.iter().any(known) {
+                self.problems
+                    .push(Problem::in_lab(Verdict::LabError, error));
+            }
+        }
+        for (guest, counters) in self.guests.iter_mut().zip(findings.counters) {
+            guest.counters = counters;
+        }
+        if findings.capture_cut {
+            self.cut.push(evidence::CAPTURE.to_owned());
+        }
+    }
+
+    pub fn conclude(&mut self, elapsed: Duration) {
+        self.seconds = elapsed.as_millis() as f64 / 1000.0;
+        self.verdict = Verdict::decide(&self.problems, self.gaps.iter().any(|gap| !gap.waived));
+    }
+
+    pub fn summarize(&self) {
+        for gap in &self.gaps {
+            let Gap {
+                node, name, count, ..
+            } = gap;
+            let waived = if gap.waived { ", waived" } else { "" };
+            say(format!(
+                "guest {node}: emulator gap: {name} (count {count}{waived})"
+            ));
+        }
+        for Warning { node, line } in &self.waived_warnings {
+            say(format!("guest {node}: waived: {line}"));
+        }
+        for file in &self.cut {
+            say(format!("{file} reached its cap and was cut"));
+        }
+        for problem in &self.problems {
+            say(problem);
+        }
+        say(format!("{} ({:.1} s)", self.verdict, self.seconds));
+    }
+
+    pub fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    /// One test case, which is an error when the run proves nothing.
+    pub fn junit(&self) -> Result<String> {
+        let mut status = match self.verdict.exit_status() {
+            0 => TestCaseStatus::success(),
+            1 => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            _ => TestCaseStatus::non_success(NonSuccessKind::Error),
+        };
+        let problems: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
+        status
+            .set_type(self.verdict.to_string())
+            .set_message(self.verdict.to_string())
+            .set_description(problems.join("\n"));
+
+        let name = match self.command.as_slice() {
+            [] => "lab".to_owned(),
+            words => words.join(" "),
+        };
+        let models: Vec<_> = self.guests.iter().map(|guest| guest.model).collect();
+        let mut case = TestCase::new(name, status);
+        case.set_classname(models.join(","))
+            .set_time(Duration::from_secs_f64(self.seconds));
+
+        let mut suite = TestSuite::new("vrnic");
+        suite.add_test_case(case);
+        let mut report = quick_junit::Report::new("vrnic");
+        Ok(report.add_test_suite(suite).to_string()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server;
+
+    fn failed_with_gap(waived: &str) -> Report {
+        let mut lab = Lab::default();
+        lab.waive.gaps.push(waived.to_owned());
+        let mut report = Report::incomplete(&lab, &["echo".into(), "<&\u{1}>".into()]);
+        report
+            .problems
+            .push(Problem::in_lab(Verdict::Failed, "]]>"));
+        report.add_findings(Findings {
+            gaps: vec![server::Gap {
+                node: 0,
+                name: "CREATE_DCT".to_owned(),
+                count: 1,
+            }],
+            errors: Vec::new(),
+            capture_cut: false,
+            counters: Vec::new(),
+        });
+        report.conclude(Duration::ZERO);
+        report
+    }
+
+    #[test]
+    fn a_waived_gap_is_listed_but_excuses_nothing() {
+        assert_eq!(failed_with_gap("OTHER").verdict, Verdict::EmulatorGap);
+        let report = failed_with_gap("CREATE_DCT");
+        assert_eq!(report.verdict, Verdict::Failed);
+        assert!(report.gaps[0].waived);
+    }
+
+    #[test]
+    fn junit_keeps_text_as_text() {
+        let xml = failed_with_gap("OTHER").junit().unwrap();
+        assert!(xml.contains(r#"name="echo &lt;&amp;&gt;""#), "{xml}");
+        assert!(xml.contains("]]&gt;</error>"), "{xml}");
+    }
+}
