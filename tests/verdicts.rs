@@ -1,0 +1,159 @@
+//! Real guests earn each verdict. They use Soft-RoCE, so that only the testbed is under test.
+
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use common::{Outcome, Run};
+use rustix::process::{Pid, Signal, kill_process};
+
+fn one_guest(script: &str) -> Run {
+    Run::on("soft-roce").script(script)
+}
+
+#[test]
+fn alarming_output_and_a_waived_warning_still_pass() {
+    let outcome = one_guest(
+        "echo '[    1.000000] Kernel panic - not syncing: only output'
+         echo 'WARNING: CPU: 0 PID: 1 at known.c:7 known_flaw+0x1/0x2' >/dev/kmsg
+         echo 512 >/proc/sys/kernel/tainted",
+    )
+    .lab("waive: {warnings: [known_flaw]}")
+    .passes();
+    assert_eq!(outcome.report["waivers"]["warnings"][0], "known_flaw");
+    assert_eq!(outcome.report["waived_warnings"][0]["node"], 0);
+    assert!(outcome.read("junit.xml").contains(r#"failures="0""#));
+}
+
+#[test]
+fn one_failing_guest_fails_the_run_and_stops_the_other() {
+    let outcome = one_guest("[ $VRNIC_NODE = 0 ] || exit 3; vrnic-barrier || sleep 600")
+        .guests(2)
+        .finish()
+        .expect("failed", 1)
+        .because("status 3");
+    assert!(outcome.output(0).contains("guest 1 is no longer running"));
+    assert!(outcome.report["guests"][0]["exit_status"].is_null());
+    assert_eq!(outcome.report["guests"][1]["exit_status"], 3);
+    assert!(outcome.read("junit.xml").contains(r#"failures="1""#));
+}
+
+#[test]
+fn a_timeout_fails_and_leaves_only_the_evidence() {
+    let outcome = one_guest("echo started; sleep 600")
+        .option("--timeout", "2")
+        .finish()
+        .expect("failed", 1)
+        .because("timeout");
+    assert_eq!(outcome.output(0), "started\n");
+    assert!(!socket_folder(&outcome).exists());
+    assert_eq!(qemus_of(&outcome), 0);
+}
+
+#[test]
+fn a_guest_that_powers_off_fails() {
+    let outcome = one_guest("busybox poweroff -f").finish();
+    outcome.expect("failed", 1).because("powered off");
+}
+
+#[test]
+fn a_guest_that_reboots_unannounced_fails() {
+    let outcome = one_guest("echo b >/proc/sysrq-trigger").finish();
+    outcome.expect("failed", 1).because("rebooted");
+}
+
+#[test]
+fn a_panic_is_a_guest_bug() {
+    let outcome = one_guest("echo c >/proc/sysrq-trigger")
+        .finish()
+        .expect("guest-bug", 1)
+        .because("Kernel panic");
+    assert!(outcome.console(0).contains("Call Trace"));
+}
+
+#[test]
+fn a_warning_or_taint_while_settling_is_a_guest_bug() {
+    one_guest(
+        "dmesg -n 1
+         (sleep 0.5
+          echo 'WARNING: CPU: 0 PID: 1 at late.c:7 late+0x1/0x2' >/dev/kmsg
+          echo 128 >/proc/sys/kernel/tainted) &",
+    )
+    .lab("settle: 3")
+    .finish()
+    .expect("guest-bug", 1)
+    .because("late.c:7")
+    .because("tainted by an oops");
+}
+
+#[test]
+fn a_guest_that_never_reaches_user_space_is_no_boot() {
+    let outcome = one_guest("true").lab("boot_timeout: 0.1").finish();
+    let outcome = outcome.expect("no-boot", 125).because("user space");
+    assert!(outcome.read("junit.xml").contains(r#"errors="1""#));
+}
+
+#[test]
+fn a_killed_qemu_is_a_lab_error() {
+    let outcome = disturb(|vrnic| {
+        let id = vrnic.id();
+        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+        let qemu = Pid::from_raw(children.trim().parse().unwrap()).unwrap();
+        kill_process(qemu, Signal::KILL).unwrap();
+    });
+    outcome.expect("lab-error", 125).because("QEMU ended");
+}
+
+#[test]
+fn ctrl_c_leaves_only_the_evidence() {
+    let outcome = disturb(|vrnic| kill_process(Pid::from_child(vrnic), Signal::INT).unwrap())
+        .expect("incomplete", 130)
+        .because("interrupted");
+    assert!(outcome.console(0).contains("Linux version"));
+    assert!(!socket_folder(&outcome).exists());
+    assert_eq!(qemus_of(&outcome), 0);
+}
+
+#[test]
+fn qemu_dies_with_a_killed_vrnic() {
+    let outcome = disturb(|vrnic| vrnic.kill().unwrap());
+    assert_eq!(outcome.report["verdict"], "incomplete");
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while qemus_of(&outcome) > 0 {
+        assert!(Instant::now() < deadline, "QEMU is still running");
+        sleep(Duration::from_millis(50));
+    }
+    fs::remove_dir_all(socket_folder(&outcome)).unwrap();
+}
+
+/// Calls `disturbance` while a guest is running its command.
+fn disturb(disturbance: impl FnOnce(&mut Child)) -> Outcome {
+    let run = one_guest("echo started; sleep 600");
+    let mut vrnic = run.process().stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(vrnic.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "started");
+    disturbance(&mut vrnic);
+    run.outcome(vrnic.wait_with_output().unwrap())
+}
+
+/// QEMU's log begins with its command line, and the initramfs is beside the sockets.
+fn socket_folder(outcome: &Outcome) -> PathBuf {
+    let log = outcome.read("qemu-0.log");
+    let words = shlex::split(log.lines().next().unwrap()).unwrap();
+    let initramfs = words.iter().skip_while(|&word| word != "-initrd").nth(1);
+    PathBuf::from(initramfs.unwrap()).parent().unwrap().into()
+}
+
+fn qemus_of(outcome: &Outcome) -> usize {
+    let folder = socket_folder(outcome);
+    fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("cmdline")).ok())
+        .filter(|command_line| command_line.contains(folder.to_str().unwrap()))
+        .count()
+}
