@@ -56,9 +56,13 @@ fn a_timeout_fails_and_leaves_only_the_evidence() {
 }
 
 #[test]
-fn a_guest_that_powers_off_fails() {
-    let outcome = one_guest("busybox poweroff -f").finish();
-    outcome.expect("failed", 1).because("powered off");
+fn a_guest_that_powers_off_or_halts_fails() {
+    one_guest("if ((VRNIC_NODE)); then busybox halt -f; else busybox poweroff -f; fi")
+        .guests(2)
+        .finish()
+        .expect("failed", 1)
+        .because("powered off")
+        .because("halted");
 }
 
 #[test]

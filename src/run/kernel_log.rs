@@ -9,10 +9,12 @@ pub enum Sign {
     /// A task was killed or is stuck, so COMMAND may never end.
     Oops,
     Panic,
+    /// The kernel has stopped, but QEMU stays.
+    Halt,
 }
 
 /// How a message starts, what else it must contain, and what it means.
-const SIGNS: [(&str, &str, Sign); 17] = [
+const SIGNS: [(&str, &str, Sign); 18] = [
     ("Linux version ", "", Sign::Banner),
     ("WARNING:", "", Sign::Warning),
     ("UBSAN:", "", Sign::Warning),
@@ -31,6 +33,7 @@ const SIGNS: [(&str, &str, Sign); 17] = [
     ("INFO: task ", "blocked", Sign::Oops),
     ("rcu: INFO:", "stall", Sign::Oops),
     ("Kernel panic", "", Sign::Panic),
+    ("reboot: System halted", "", Sign::Halt),
 ];
 
 /// Returns what a console line means, and its message. Lines with no timestamp are not the kernel's.

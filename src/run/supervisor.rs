@@ -123,6 +123,7 @@ impl<'a> Supervisor<'a> {
                 self.guests[node].banner_seen = true;
             }
             Event::Kernel(Sign::Banner, _) => self.died(node, "rebooted without vrnic-reboot"),
+            Event::Kernel(Sign::Halt, _) => self.died(node, "halted"),
             Event::Kernel(sign, message) => self.on_complaint(node, sign, message),
             Event::PoweredOff => {
                 self.guests[node].unplugged = false;
