@@ -1,1 +1,23 @@
 //! What emulated RDMA cards share: PCI, DMA, keys, transports, the wire and the clock.
+//!
+//! Everything here is a state machine without I/O. A [`Lab`] takes register accesses, frames and
+//! the time; it gives DMA, interrupts and frames. A family of cards implements [`Card`].
+
+pub mod backlog;
+pub mod card;
+pub mod clock;
+pub mod ethernet;
+pub mod hook;
+pub mod ib;
+pub mod keys;
+pub mod lab;
+pub mod layout;
+pub mod memory;
+pub mod payload;
+pub mod pci;
+pub mod ring;
+pub mod table;
+pub mod wire;
+
+pub use card::{Card, Context};
+pub use lab::Lab;

@@ -1,1 +1,188 @@
-//! The Mellanox ConnectX family.
+//! The Mellanox ConnectX family, as Linux's `mlx5_core` and `mlx5_ib` and rdma-core's `mlx5` see it.
+
+mod command;
+pub mod defs;
+mod ethernet;
+mod events;
+mod queues;
+mod registers;
+
+use std::any::Any;
+
+use firmware_model::clock::{Task, Time};
+use firmware_model::ethernet::MacAddress;
+use firmware_model::ib::{self, Counters, Engine, roce};
+use firmware_model::keys::Keys;
+use firmware_model::pci::Identity;
+use firmware_model::table::Table;
+use firmware_model::wire::Frame;
+use firmware_model::{Card, Context};
+use rustc_hash::FxHashMap;
+
+use command::capabilities::{self as limits, Capabilities};
+use command::port::Port;
+use command::{Command, Firmware};
+use ethernet::Ethernet;
+use events::{Event, EventQueues};
+use queues::cq::{Completion, CompletionQueues};
+use queues::qp::Qp;
+use queues::srq::Srq;
+use registers::InitSegment;
+
+/// A ConnectX-5 with one 100 GbE port.
+pub struct ConnectX {
+    mac: MacAddress,
+    segment: InitSegment,
+    firmware: Firmware,
+    engine: Engine,
+    hca: Hca,
+}
+
+/// The objects that commands make. To the transport engine, this is the card.
+struct Hca {
+    capabilities: Capabilities,
+    port: Port,
+    uars: Table<()>,
+    pds: Table<()>,
+    xrcds: Table<()>,
+    counter_sets: Table<Counters>,
+    /// Counts for queues that name no counter set.
+    unassigned_counters: Counters,
+    keys: Keys,
+    eqs: EventQueues,
+    cqs: CompletionQueues,
+    /// By the numbers that the engine gave them.
+    qps: FxHashMap<u32, Qp>,
+    srqs: Table<Srq>,
+    ethernet: Ethernet,
+}
+
+impl Hca {
+    fn new(mac: MacAddress) -> Self {
+        Self {
+            capabilities: Capabilities::default(),
+            port: Port::new(mac),
+            uars: Table::new(registers::UARS),
+            pds: Table::new(limits::numbers(limits::LOG_OBJECTS)),
+            xrcds: Table::new(limits::numbers(limits::LOG_OBJECTS)),
+            counter_sets: Table::new(1..limits::COUNTER_SETS),
+            unassigned_counters: Counters::default(),
+            keys: Keys::new(limits::numbers(limits::LOG_MKEYS)),
+            eqs: EventQueues::default(),
+            cqs: CompletionQueues::default(),
+            qps: FxHashMap::default(),
+            srqs: Table::new(limits::numbers(limits::LOG_OBJECTS)),
+            ethernet: Ethernet::default(),
+        }
+    }
+}
+
+/// The card's own kinds of scheduled step.
+#[derive(Clone, Copy)]
+enum Job {
+    CqModeration,
+    EthernetSend,
+    EthernetReceive,
+}
+
+impl Job {
+    const ALL: [Self; 3] = [
+        Self::CqModeration,
+        Self::EthernetSend,
+        Self::EthernetReceive,
+    ];
+
+    fn on(self, object: u32) -> Task {
+        Task::Card {
+            kind: self as u8,
+            object,
+        }
+    }
+}
+
+/// The free-running clock, which timestamps completions.
+fn ticks(now: Time) -> u64 {
+    let khz = u64::from(limits::CLOCK_KHZ);
+    now.as_secs() * khz * 1000 + u64::from(now.subsec_nanos()) * khz / 1_000_000
+}
+
+impl ConnectX {
+    pub fn new(mac: MacAddress) -> Self {
+        Self {
+            mac,
+            segment: InitSegment::default(),
+            firmware: Firmware::default(),
+            engine: Engine::new(limits::numbers(limits::LOG_QPS)),
+            hca: Hca::new(mac),
+        }
+    }
+}
+
+impl Card for ConnectX {
+    fn identity(&self) -> Identity {
+        registers::IDENTITY
+    }
+
+    fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, size: usize) -> u64 {
+        self.read_register(cx, bar, offset, size)
+    }
+
+    fn write(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]) {
+        self.write_register(cx, bar, offset, data);
+    }
+
+    fn reset(&mut self) {
+        *self = Self::new(self.mac);
+    }
+
+    fn receive(&mut self, cx: &mut Context, mut frame: Frame) {
+        // RoCE needs no steering rule: the card takes it before its flow tables do.
+        let is_roce_on = self.hca.port.is_roce_enabled();
+        if let Frame::Ethernet(bytes) = &frame
+            && is_roce_on
+        {
+            match roce::decode(bytes) {
+                Some(Ok(train)) => frame = Frame::Train(train),
+                Some(Err(error)) => return cx.misuse(error),
+                None => {}
+            }
+        }
+        if !self.hca.port.roce.accepts(&frame) {
+            return;
+        }
+        match frame {
+            Frame::Train(train) if is_roce_on => self.engine.receive(cx, &mut self.hca, train),
+            Frame::Train(train) => train
+                .cut()
+                .for_each(|bytes| self.hca.receive_frame(cx, &bytes, None)),
+            Frame::Ethernet(bytes) => self.hca.receive_frame(cx, &bytes, None),
+        }
+    }
+
+    fn run(&mut self, cx: &mut Context, task: Task) {
+        let hca = &mut self.hca;
+        match task {
+            Task::Transport(task) => self.engine.run(cx, hca, task),
+            Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
+                Job::CqModeration => hca.cqs.end_moderation(cx, &mut hca.eqs, object),
+                Job::EthernetSend => hca.run_sq(cx, object),
+                Job::EthernetReceive => hca.poll_rq(cx, object),
+            },
+        }
+    }
+
+    fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>) {
+        let hca = &mut self.hca;
+        if let Some(event) = step.downcast_ref::<Event>() {
+            hca.eqs.write(cx, event);
+        } else if let Some(completion) = step.downcast_ref::<Completion>() {
+            hca.cqs.write(cx, &mut hca.eqs, completion);
+        } else if let Some(posted) = step.downcast_ref::<ethernet::PostedFrame>() {
+            hca.resume_sq(cx, posted);
+        } else if let Some(command) = step.downcast_ref::<Command>() {
+            self.run_command(cx, command);
+        } else if let Ok(posted) = step.downcast::<ib::Posted>() {
+            self.engine.resume(cx, hca, *posted);
+        }
+    }
+}

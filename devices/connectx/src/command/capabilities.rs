@@ -1,0 +1,228 @@
+//! The card's limits, and the capability pages that advertise them and nothing that does not work.
+
+use std::ops::Range;
+
+use firmware_model::ib::roce;
+use firmware_model::keys::Keys;
+
+use super::{Outcome, Refusal, done, require, with_data};
+use crate::defs::*;
+
+pub const LOG_QPS: u8 = 18;
+pub const LOG_MKEYS: u8 = 20;
+pub const LOG_EQS: u8 = 6;
+/// For CQs, SRQs, domains and the Ethernet objects.
+pub const LOG_OBJECTS: u8 = 16;
+pub const LOG_WQ_SIZE: u8 = 15;
+pub const LOG_CQ_SIZE: u8 = 22;
+pub const LOG_EQ_SIZE: u8 = 22;
+pub const LOG_RQT_SIZE: u8 = 11;
+pub const LOG_KLM_LIST: u8 = 16;
+pub const LOG_MESSAGE: u8 = 30;
+pub const LOG_READS: u8 = 4;
+pub const LOG_LSO: u8 = 18;
+pub const LOG_GROUPS: u8 = 14;
+pub const GROUP_MEMBERS: u32 = 240;
+pub const COUNTER_SETS: u32 = 256;
+pub const LONGEST_SEND_WQE: usize = 1024;
+pub const LONGEST_RECEIVE_WQE: usize = 512;
+pub const FLOW_TABLE_LEVELS: u8 = 64;
+pub const LOG_FLOW_TABLE_SIZE: u8 = 16;
+pub const LOG_FLOW_TABLES: u8 = 10;
+pub const LOG_FLOW_DESTINATIONS: u8 = 6;
+pub const CLOCK_KHZ: u32 = 156_250;
+
+/// The numbers of 2^`log_count` objects. The lowest are reserved, as on the real card: QP 1 is
+/// special, and key index 1 would make the key that ends a scatter list.
+pub fn numbers(log_count: u8) -> Range<u32> {
+    0x40..1 << log_count
+}
+
+/// The pages that a driver can change.
+pub struct Capabilities {
+    general: HcaCap,
+    atomic: AtomicCap,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            general: general(),
+            atomic: atomic(),
+        }
+    }
+}
+
+impl Capabilities {
+    pub fn query(&self, input: HcaCapIn) -> Outcome {
+        let maximum = Self::default();
+        let pages = if input.current() { self } else { &maximum };
+        match input.cap_type() {
+            CapType::GENERAL => with_data(&pages.general.0),
+            CapType::ATOMIC => with_data(&pages.atomic.0),
+            CapType::ETHERNET_OFFLOADS => with_data(&ethernet().0),
+            CapType::ROCE => with_data(&roce().0),
+            CapType::FLOW_TABLE => with_data(&flow_table().0),
+            other => Err(Refusal::gap(
+                Status::BAD_PARAM_ERR,
+                format!("QUERY_HCA_CAP page {other:?}"),
+            )),
+        }
+    }
+
+    pub fn set(&mut self, input: HcaCapIn, page: &[u8]) -> Outcome {
+        match input.cap_type() {
+            CapType::GENERAL => {
+                let (wanted, most) = (HcaCap::read(page), general());
+                require(wanted.log_max_qp() <= most.log_max_qp() && wanted.log_uar_page_sz() == 0)?;
+                require(wanted.log_max_current_uc_list() <= most.log_max_current_uc_list())?;
+                self.general.set_log_max_qp(wanted.log_max_qp());
+                self.general
+                    .set_log_max_current_uc_list(wanted.log_max_current_uc_list());
+            }
+            CapType::ATOMIC => {
+                let mode = AtomicCap::read(page).atomic_req_8b_endianness_mode();
+                if mode != HOST_ENDIANNESS {
+                    return Err(Refusal::gap(
+                        Status::BAD_PARAM_ERR,
+                        "big-endian atomics".into(),
+                    ));
+                }
+                self.atomic.set_atomic_req_8b_endianness_mode(mode);
+            }
+            other => {
+                return Err(Refusal::gap(
+                    Status::BAD_PARAM_ERR,
+                    format!("SET_HCA_CAP page {other:?}"),
+                ));
+            }
+        }
+        done()
+    }
+}
+
+const HOST_ENDIANNESS: u8 = 1;
+
+fn general() -> HcaCap {
+    const ETHERNET: u8 = 1;
+    HcaCap::default()
+        .with_port_type(ETHERNET)
+        .with_num_ports(1)
+        .with_device_frequency_khz(CLOCK_KHZ)
+        .with_device_frequency_mhz(CLOCK_KHZ / 1000)
+        // UARs fill 2^5 MiB. The register size places doorbells even with BlueFlame off.
+        .with_uar_sz(5)
+        .with_log_bf_reg_size(9)
+        .with_log_pg_sz(12)
+        // Transports.
+        .with_rc(true)
+        .with_uc(true)
+        .with_ud(true)
+        .with_xrc(true)
+        .with_roce(true)
+        .with_atomic(true)
+        .with_block_lb_mc(true)
+        .with_log_max_qp(LOG_QPS)
+        .with_log_max_qp_sz(LOG_WQ_SIZE)
+        .with_log_max_msg(LOG_MESSAGE)
+        .with_log_max_ra_req_qp(LOG_READS)
+        .with_log_max_ra_res_qp(LOG_READS)
+        .with_local_ca_ack_delay(16)
+        .with_stat_rate_support(1)
+        .with_max_wqe_sz_sq(LONGEST_SEND_WQE as u16)
+        .with_max_wqe_sz_rq(LONGEST_RECEIVE_WQE as u16)
+        .with_log_max_srq(LOG_OBJECTS)
+        .with_log_max_rmp(LOG_OBJECTS)
+        .with_log_max_srq_sz(LOG_WQ_SIZE)
+        .with_log_max_mcg(LOG_GROUPS)
+        .with_max_qp_mcg(GROUP_MEMBERS)
+        .with_log_max_pd(LOG_OBJECTS)
+        .with_log_max_xrcd(LOG_OBJECTS)
+        // Completions and events.
+        .with_log_max_cq(LOG_OBJECTS)
+        .with_log_max_cq_sz(LOG_CQ_SIZE)
+        .with_cqe_version(1)
+        .with_cq_oi(true)
+        .with_cq_resize(true)
+        .with_cq_moderation(true)
+        .with_sctr_data_cqe(true)
+        .with_cqe_128_always(true)
+        .with_cqe_compression(true)
+        .with_cqe_compression_128(true)
+        .with_cqe_compression_max_num(64)
+        .with_log_max_eq(LOG_EQS)
+        .with_log_max_eq_sz(LOG_EQ_SIZE)
+        // Keys.
+        .with_log_max_mkey(LOG_MKEYS)
+        .with_log_max_mrw_sz(64)
+        .with_log_max_klm_list_size(LOG_KLM_LIST)
+        .with_max_indirection(Keys::MOST_INDIRECTION)
+        .with_umr_extended_translation_offset(true)
+        .with_imaicl(true)
+        // Counters.
+        .with_vport_counters(true)
+        .with_out_of_seq_cnt(true)
+        .with_retransmission_q_counters(true)
+        .with_modify_rq_counter_set_id(true)
+        .with_max_qp_cnt(COUNTER_SETS as u16 - 1)
+        // Ethernet.
+        .with_eth_net_offloads(true)
+        .with_nic_flow_table(true)
+        .with_max_tc(1)
+        .with_log_max_transport_domain(LOG_OBJECTS)
+        .with_log_max_sq(LOG_OBJECTS)
+        .with_log_max_rq(LOG_OBJECTS)
+        .with_log_max_tir(LOG_OBJECTS)
+        .with_log_max_tis(LOG_OBJECTS)
+        .with_log_max_rqt(LOG_OBJECTS)
+        .with_log_max_rqt_size(LOG_RQT_SIZE)
+        .with_log_max_wq_sz(LOG_WQ_SIZE)
+        .with_log_max_vlan_list(12)
+        .with_log_max_current_uc_list(7)
+        .with_log_max_current_mc_list(11)
+}
+
+fn atomic() -> AtomicCap {
+    const COMPARE_SWAP_AND_FETCH_ADD: u16 = 0b11;
+    AtomicCap::default()
+        .with_supported_atomic_req_8b_endianness_mode_1(true)
+        .with_atomic_operations(COMPARE_SWAP_AND_FETCH_ADD)
+        .with_atomic_size_qp(8)
+}
+
+fn ethernet() -> EthernetCap {
+    const NO_INLINE_HEADER_NEEDED: u8 = 2;
+    EthernetCap::default()
+        .with_csum_cap(true)
+        .with_vlan_cap(true)
+        .with_wqe_vlan_insert(true)
+        .with_self_lb_en_modifiable(true)
+        .with_max_lso_cap(LOG_LSO)
+        .with_wqe_inline_mode(NO_INLINE_HEADER_NEEDED)
+        .with_rss_ind_tbl_cap(LOG_RQT_SIZE)
+}
+
+fn roce() -> RoceCap {
+    const IPV4_AND_IPV6: u8 = 0b110;
+    const V1_AND_V2: u8 = 0b101;
+    RoceCap::default()
+        .with_l3_type(IPV4_AND_IPV6)
+        .with_roce_version(V1_AND_V2)
+        .with_sw_r_roce_src_udp_port(true)
+        .with_r_roce_dest_udp_port(roce::UDP_PORT)
+        .with_r_roce_min_src_udp_port(0xc000)
+        .with_r_roce_max_src_udp_port(0xffff)
+        .with_roce_address_table_size(256)
+}
+
+fn flow_table() -> FlowTableCap {
+    let properties = FlowTableProperties::default()
+        .with_ft_support(true)
+        .with_modify_root(true)
+        .with_max_ft_level(FLOW_TABLE_LEVELS - 1)
+        .with_log_max_ft_size(LOG_FLOW_TABLE_SIZE)
+        .with_log_max_ft_num(LOG_FLOW_TABLES)
+        .with_log_max_destination(LOG_FLOW_DESTINATIONS)
+        .with_log_max_flow(LOG_FLOW_TABLE_SIZE);
+    FlowTableCap::default().with_nic_receive(properties)
+}

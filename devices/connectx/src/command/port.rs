@@ -1,0 +1,213 @@
+//! The port: its registers, its vport context and its GID table.
+
+use firmware_model::Context;
+use firmware_model::ethernet::{self, MacAddress};
+use firmware_model::ib::Counter;
+use firmware_model::ib::roce::{Address, Encapsulation, Gid, RocePort};
+use firmware_model::layout::zero_extended;
+
+use super::{Outcome, Refusal, counters, done, require, with_data};
+use crate::Hca;
+use crate::defs::*;
+
+/// MTUs count the Ethernet header, one VLAN tag and the FCS.
+const DEFAULT_MTU: u16 = 1522;
+const MAX_MTU: u16 = 10000;
+const LINK_100GBASE_CR4: u32 = 1 << 20;
+const PKEY_TABLE_SIZE: u16 = 128;
+
+pub struct Port {
+    pub roce: RocePort,
+    vport: NicVportContext,
+    pause: Pfcc,
+    node_description: [u8; 64],
+}
+
+/// RoCE has only the default partition.
+pub fn pkey(index: u16) -> u16 {
+    if index == 0 { 0xffff } else { 0 }
+}
+
+pub fn query_pkey(input: QueryPkeyIn) -> Outcome {
+    require(input.pkey_index() < PKEY_TABLE_SIZE)?;
+    Ok(QueryPkeyOut::default()
+        .with_pkey(pkey(input.pkey_index()))
+        .into())
+}
+
+impl Port {
+    pub fn new(mac: MacAddress) -> Self {
+        let [a, b, c, d, e, f] = mac.0;
+        let guid = u64::from_be_bytes([a, b, c, 0x03, 0x00, d, e, f]);
+        let vport = NicVportContext::default()
+            .with_permanent_address(mac)
+            .with_mtu(DEFAULT_MTU)
+            .with_system_image_guid(guid)
+            .with_node_guid(guid)
+            .with_port_guid(guid);
+        Self {
+            roce: RocePort::new(ethernet::Port::new(DEFAULT_MTU)),
+            vport,
+            pause: Pfcc::default().with_pptx(true).with_pprx(true),
+            node_description: zero_extended(b"MT4119 ConnectX5 vrnic"),
+        }
+    }
+
+    #[inline]
+    pub fn is_roce_enabled(&self) -> bool {
+        self.vport.roce_en()
+    }
+
+    pub fn is_own_address(&self, mac: MacAddress) -> bool {
+        mac == self.vport.permanent_address()
+    }
+
+    pub fn query_state(&self) -> Outcome {
+        Ok(QueryVportStateOut::default()
+            .with_admin_state(1)
+            .with_state(self.roce.link.up.into())
+            .into())
+    }
+
+    /// The address lists are for an e-switch to read, and there is none.
+    pub fn modify_vport(&mut self, input: &ModifyNicVportContextIn) -> Outcome {
+        let wanted = input.nic_vport_context();
+        if input.select_mtu() {
+            self.vport.set_mtu(wanted.mtu());
+        }
+        if input.select_promisc() {
+            self.vport.set_promisc(wanted.promisc());
+        }
+        if input.select_roce_en() {
+            self.vport.set_roce_en(wanted.roce_en());
+        }
+        done()
+    }
+
+    pub fn set_roce_address(&mut self, input: SetRoceAddressIn) -> Outcome {
+        let index = u8::try_from(input.roce_address_index()).map_err(|_| Status::BAD_PARAM_ERR)?;
+        let encapsulation = match (input.roce_version(), input.roce_l3_type()) {
+            (0, _) => Encapsulation::V1,
+            (2, 0) => Encapsulation::V2Ipv4,
+            (2, 1) => Encapsulation::V2Ipv6,
+            _ => return Err(Status::BAD_PARAM_ERR.into()),
+        };
+        let (gid, mac) = (Gid(input.source_l3_address()), input.source_mac());
+        let address = Address {
+            gid,
+            mac,
+            vlan_id: input.vlan_valid().then(|| input.vlan_id()),
+            encapsulation,
+        };
+        self.roce
+            .set_address(index, (gid != Gid::default()).then_some(address));
+        done()
+    }
+
+    fn read_register(&self, register: Register, query: &[u8]) -> Outcome {
+        let link = &self.roce.link;
+        match register {
+            Register::PMTU => with_data(
+                &Pmtu::read(query)
+                    .with_max_mtu(MAX_MTU)
+                    .with_admin_mtu(link.mtu)
+                    .with_oper_mtu(link.mtu)
+                    .0,
+            ),
+            Register::PTYS => {
+                let ptys = Ptys::read(query)
+                    .with_eth_proto_capability(LINK_100GBASE_CR4)
+                    .with_eth_proto_admin(LINK_100GBASE_CR4)
+                    .with_eth_proto_oper(if link.up { LINK_100GBASE_CR4 } else { 0 });
+                with_data(&ptys.0)
+            }
+            Register::PAOS => {
+                let status = if link.up {
+                    PortStatus::UP
+                } else {
+                    PortStatus::DOWN
+                };
+                with_data(
+                    &Paos::read(query)
+                        .with_admin_status(status)
+                        .with_oper_status(status)
+                        .0,
+                )
+            }
+            Register::PFCC => with_data(&self.pause.0),
+            Register::PPCNT => with_data(&counters::read_port(link, Ppcnt::read(query))),
+            Register::NODE_DESC => with_data(&self.node_description),
+            Register::HOST_ENDIANNESS => with_data(query),
+            other => Err(Refusal::gap(
+                Status::BAD_PARAM_ERR,
+                format!("ACCESS_REG register {other:?}"),
+            )),
+        }
+    }
+
+    fn write_register(&mut self, register: Register, data: &[u8]) -> Result<(), Refusal> {
+        match register {
+            Register::PMTU => {
+                let mtu = Pmtu::read(data).admin_mtu();
+                require(mtu <= MAX_MTU)?;
+                self.roce.link.mtu = mtu;
+            }
+            Register::PTYS => require(Ptys::read(data).eth_proto_admin() == LINK_100GBASE_CR4)?,
+            Register::PAOS if Paos::read(data).ase() => {
+                self.roce.link.up = Paos::read(data).admin_status() == PortStatus::UP;
+            }
+            Register::PFCC => self.pause = Pfcc::read(data),
+            Register::NODE_DESC => self.node_description = zero_extended(data),
+            Register::HOST_ENDIANNESS if data.first().is_some_and(|&mode| mode != 0) => {
+                return Err(Refusal::gap(
+                    Status::BAD_PARAM_ERR,
+                    "a big-endian host".into(),
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Hca {
+    pub(super) fn query_vport(&self) -> Outcome {
+        let sets = self
+            .counter_sets
+            .iter()
+            .map(|(_, set)| set)
+            .chain([&self.unassigned_counters]);
+        let violations: u64 = sets.map(|set| set[Counter::BadQkeys]).sum();
+        with_data(
+            &self
+                .port
+                .vport
+                .with_qkey_violation_counter(violations.try_into().unwrap_or(u16::MAX))
+                .0,
+        )
+    }
+
+    pub(super) fn access_register(
+        &mut self,
+        cx: &mut Context,
+        input: AccessRegisterIn,
+        data: &[u8],
+    ) -> Outcome {
+        const PORT_DOWN: u8 = 1;
+        const PORT_ACTIVE: u8 = 4;
+        let was_up = self.port.roce.link.up;
+        if !input.is_read() {
+            self.port.write_register(input.register_id(), data)?;
+        }
+        if self.port.roce.link.up != was_up {
+            let eqe = Eqe::default()
+                .with_event_type(EventType::PORT_CHANGE)
+                .with_port(1);
+            self.eqs.raise(
+                cx,
+                eqe.with_sub_type(if was_up { PORT_DOWN } else { PORT_ACTIVE }),
+            );
+        }
+        self.port.read_register(input.register_id(), data)
+    }
+}

@@ -1,0 +1,13 @@
+//! The card's layouts and codes, named as the driver names them. There is no behaviour here.
+
+mod capabilities;
+mod commands;
+mod contexts;
+mod entries;
+mod ports;
+
+pub use capabilities::*;
+pub use commands::*;
+pub use contexts::*;
+pub use entries::*;
+pub use ports::*;

@@ -1,0 +1,287 @@
+//! Ethernet send queues.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use firmware_model::clock::Timer;
+use firmware_model::ethernet::offload::{self, Checksums};
+use firmware_model::ethernet::{
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, MacAddress, SHORTEST_FRAME,
+    VlanTag,
+};
+use firmware_model::hook::{Gated, Kind, Step, Visitor};
+use firmware_model::keys::{Access, Claim, Segments, total_length};
+use firmware_model::layout::{self, Value};
+use firmware_model::wire::Frame;
+use firmware_model::{Context, ib};
+
+use super::{CYCLIC_WQ, next_state, queried};
+use crate::command::capabilities::LOG_LSO;
+use crate::command::{Outcome, created, done, exists, require};
+use crate::defs::*;
+use crate::queues::cq::Completion;
+use crate::queues::page_list;
+use crate::queues::wq::{SendQueue, Wqe};
+use crate::{Hca, Job};
+
+/// Where the inline header starts in the Ethernet segment.
+const INLINE_HEADER: usize = 14;
+/// An LSO's data, and generous room for its headers.
+const LONGEST_SEND: u64 = (1 << LOG_LSO) + 1024;
+/// With its headers repeated, an LSO makes no more frames than this.
+const MOST_SEGMENTS: usize = 1 << 13;
+
+pub struct Sq {
+    context: Wqc,
+    queue: SendQueue,
+    step: Timer,
+    /// If that station's port is full, the queue waits.
+    last_destination: MacAddress,
+    held_by_hook: bool,
+}
+
+/// A WQE of an SQ, before it is carried out.
+pub struct PostedFrame {
+    sqn: u32,
+    wqe: Wqe,
+}
+
+impl Step for PostedFrame {
+    fn kind(&self) -> Kind {
+        Kind::WorkRequest
+    }
+
+    fn name(&self) -> String {
+        format!("{:?}", self.wqe.ctrl.opcode())
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        layout::visit(CtrlSeg::FIELDS, &mut self.wqe.ctrl.0, visitor);
+        layout::visit(
+            EthSeg::FIELDS,
+            self.wqe.bytes.get_mut(CtrlSeg::SIZE..).unwrap_or_default(),
+            visitor,
+        );
+    }
+}
+
+impl Sq {
+    fn wake(&mut self, cx: &mut Context, sqn: u32, delay: Duration) {
+        self.step.start(cx, delay, Job::EthernetSend.on(sqn));
+    }
+
+    fn is_running(&self) -> bool {
+        let flushes =
+            self.context.state() == QueueState::ERR && self.context.sq_flush_in_error_en();
+        (self.context.state() == QueueState::RDY || flushes) && !self.held_by_hook
+    }
+
+    /// The Ethernet segment, and where the frame's bytes are: first inline, then behind pointers.
+    fn decode(&self, wqe: &Wqe) -> Option<(EthSeg, Segments)> {
+        let mut at = CtrlSeg::SIZE;
+        let eth = EthSeg(wqe.take(&mut at)?);
+        let inline_len = if eth.insert_vlan() {
+            0
+        } else {
+            usize::from(eth.inline_hdr_sz())
+        };
+        let inline_at = CtrlSeg::SIZE + INLINE_HEADER;
+        let mut segments = self
+            .queue
+            .inline_segments(wqe, inline_at, inline_len)?
+            .collect();
+        self.queue.data_segments(
+            wqe,
+            (inline_at + inline_len).next_multiple_of(WQE_DS),
+            &mut segments,
+        )?;
+        Some((eth, segments))
+    }
+}
+
+impl Hca {
+    pub(crate) fn create_sq(&mut self, context: Wqc, pages: &[u8]) -> Outcome {
+        let wq = context.wq();
+        require(
+            wq.wq_type() == CYCLIC_WQ
+                && wq.log_wq_stride() == LOG_WQE_BB
+                && context.state() == QueueState::RST,
+        )?;
+        self.cqs.check(context.cqn())?;
+        let queue = SendQueue::new(
+            page_list(pages, wq.log_wq_pg_sz(), wq.page_offset()),
+            wq.log_wq_sz(),
+            wq.dbr_addr(),
+        )?;
+        let (step, last_destination) = Default::default();
+        created(self.ethernet.sqs.insert(Sq {
+            context,
+            queue,
+            step,
+            last_destination,
+            held_by_hook: false,
+        }))
+    }
+
+    pub(crate) fn modify_sq(&mut self, cx: &mut Context, input: &WqMailbox) -> Outcome {
+        let sq = exists(self.ethernet.sqs.get_mut(input.number()))?;
+        sq.context.set_state(next_state(sq.context.state(), input)?);
+        match sq.context.state() {
+            QueueState::RST => (sq.queue.consumer, sq.held_by_hook) = (0, false),
+            QueueState::ERR => sq.wake(cx, input.number(), Duration::ZERO),
+            // The record may be stale until the next doorbell: the driver's recovery leaves it so.
+            _ => sq.step.stop(),
+        }
+        done()
+    }
+
+    pub(crate) fn query_sq(&self, sqn: u32) -> Outcome {
+        exists(self.ethernet.sqs.get(sqn)).and_then(|sq| queried(&sq.context, sq.queue.consumer))
+    }
+
+    /// Returns whether the doorbell names a queue of this UAR.
+    pub(crate) fn ring_sq(&mut self, cx: &mut Context, uar: u32, sqn: u32) -> bool {
+        let sq = self
+            .ethernet
+            .sqs
+            .get_mut(sqn)
+            .filter(|sq| sq.context.wq().uar_page() == uar);
+        sq.map(|sq| sq.wake(cx, sqn, Duration::ZERO)).is_some()
+    }
+
+    /// Carries out one WQE.
+    pub(crate) fn run_sq(&mut self, cx: &mut Context, sqn: u32) {
+        let Some(sq) = self.ethernet.sqs.get_mut(sqn) else {
+            return;
+        };
+        if !sq.step.expired(cx, Job::EthernetSend.on(sqn)) || !sq.is_running() {
+            return;
+        }
+        if let Some(pause) = cx.pause_for(sq.last_destination) {
+            return sq.wake(cx, sqn, pause);
+        }
+        match sq.queue.next(cx.memory) {
+            Ok(Some(wqe)) => match cx.gate(PostedFrame { sqn, wqe }) {
+                Gated::Passed(posted) => self.carry_out(cx, &posted),
+                Gated::Dropped => sq.wake(cx, sqn, Duration::ZERO),
+                Gated::Held => sq.held_by_hook = true,
+            },
+            Ok(None) => {}
+            Err(error) => {
+                cx.misuse(format_args!("cannot read SQ {sqn:#x}: {error}"));
+                sq.context.set_state(QueueState::ERR);
+            }
+        }
+    }
+
+    pub(crate) fn resume_sq(&mut self, cx: &mut Context, posted: &PostedFrame) {
+        if self
+            .ethernet
+            .sqs
+            .get_mut(posted.sqn)
+            .is_some_and(|sq| std::mem::take(&mut sq.held_by_hook))
+        {
+            self.carry_out(cx, posted);
+        }
+    }
+
+    fn carry_out(&mut self, cx: &mut Context, &PostedFrame { sqn, ref wqe }: &PostedFrame) {
+        let result = self.send_frames(cx, sqn, wqe);
+        let Some(sq) = self.ethernet.sqs.get_mut(sqn) else {
+            return;
+        };
+        sq.wake(cx, sqn, Duration::ZERO);
+        let cqe = Cqe::new(cx, CqeOpcode::REQ, sqn, sq.context.user_index(), wqe.index)
+            .with_wqe_opcode(wqe.ctrl.opcode());
+        let cqe = match result {
+            Ok(()) if wqe.ctrl.cq_update() => cqe,
+            Ok(()) => return,
+            Err(status) => {
+                sq.context.set_state(QueueState::ERR);
+                cqe.failed(status)
+            }
+        };
+        self.cqs.post(
+            cx,
+            &mut self.eqs,
+            Completion {
+                cqn: sq.context.cqn(),
+                cqe,
+                data: None,
+                qp: None,
+            },
+        );
+    }
+
+    fn send_frames(&mut self, cx: &mut Context, sqn: u32, wqe: &Wqe) -> Result<(), ib::Status> {
+        const MALFORMED: ib::Status = ib::Status::LocalQpOperation;
+        let sq = self.ethernet.sqs.get_mut(sqn).ok_or(MALFORMED)?;
+        match wqe.ctrl.opcode() {
+            _ if sq.context.state() == QueueState::ERR => return Err(ib::Status::Flushed),
+            WqeOpcode::NOP => return Ok(()),
+            WqeOpcode::SEND | WqeOpcode::LSO => {}
+            _ => return Err(MALFORMED),
+        }
+        let (eth, segments) = sq.decode(wqe).ok_or(MALFORMED)?;
+        let len = total_length(&segments);
+        if !(EthernetHeader::SIZE as u64..=LONGEST_SEND).contains(&len) {
+            return Err(ib::Status::LocalLength);
+        }
+        let claim = Claim {
+            pd: Some(sq.context.wq().pd()),
+            qp: sqn,
+            access: Access::LOCAL_READ,
+        };
+        let payload = self
+            .keys
+            .gather(cx.memory, claim, &segments, 0, len as usize);
+        let mut frame = Vec::from(payload.map_err(|_| ib::Status::LocalProtection)?.to_bytes());
+        sq.last_destination = EthernetHeader::read(&frame).destination();
+        let domain = self.ethernet.tises.get(sq.context.sq_tis_num_0()).copied();
+
+        if eth.insert_vlan() {
+            let ethertype = if eth.svlan() {
+                ETHERTYPE_SERVICE_VLAN
+            } else {
+                ETHERTYPE_CUSTOMER_VLAN
+            };
+            offload::insert_vlan(
+                &mut frame,
+                VlanTag::default()
+                    .with_ethertype(ethertype)
+                    .with_control(eth.vlan_tci()),
+            );
+        }
+        if wqe.ctrl.opcode() == WqeOpcode::LSO {
+            let frames = offload::segment(&frame, eth.mss().into()).ok_or(MALFORMED)?;
+            if frames.len() > MOST_SEGMENTS {
+                return Err(ib::Status::LocalLength);
+            }
+            frames.for_each(|frame| self.transmit(cx, frame, domain));
+        } else {
+            offload::insert_checksums(
+                &mut frame,
+                Checksums {
+                    ip: eth.l3_csum(),
+                    transport: eth.l4_csum(),
+                },
+            );
+            self.transmit(cx, frame, domain);
+        }
+        Ok(())
+    }
+
+    /// The card's other users hear its multicasts, and its frames to its own address.
+    fn transmit(&mut self, cx: &mut Context, mut frame: Vec<u8>, domain: Option<u32>) {
+        frame.resize(frame.len().max(SHORTEST_FRAME), 0);
+        let destination = EthernetHeader::read(&frame).destination();
+        let frame = Bytes::from(frame);
+        let is_local = self.port.is_own_address(destination);
+        if is_local || destination.is_multicast() {
+            self.receive_frame(cx, &frame, domain);
+        }
+        if !is_local {
+            self.port.roce.link.transmit(cx, Frame::Ethernet(frame));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Event queues and their interrupts.
+
+use std::collections::VecDeque;
+
+use firmware_model::Context;
+use firmware_model::hook::{Kind, Step, Visitor, expose};
+use firmware_model::layout::{self, Value};
+use firmware_model::ring::Ring;
+use firmware_model::table::Table;
+
+use crate::command::capabilities::{LOG_EQ_SIZE, LOG_EQS};
+use crate::command::{Outcome, created, done, exists, require};
+use crate::defs::*;
+use crate::queues::{INDEX_MASK, page_list};
+use crate::registers::VECTORS;
+
+/// An event on its way to a queue.
+pub struct Event {
+    eqn: u32,
+    eqe: Eqe,
+}
+
+impl Step for Event {
+    fn kind(&self) -> Kind {
+        Kind::Event
+    }
+
+    fn name(&self) -> String {
+        format!("{:?}", self.eqe.event_type())
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        expose(visitor, "eqn", &mut self.eqn);
+        layout::visit(Eqe::FIELDS, &mut self.eqe.0, visitor);
+    }
+}
+
+struct Eq {
+    context: Eqc,
+    subscriptions: u64,
+    ring: Ring,
+    producer: u32,
+    consumer: u32,
+    is_armed: bool,
+    /// Events that found the ring full. The doorbell that frees it may still be on its way.
+    waiting: VecDeque<Eqe>,
+}
+
+impl Eq {
+    const MOST_WAITING: usize = 1 << 16;
+
+    fn unconsumed(&self) -> u32 {
+        self.producer.wrapping_sub(self.consumer) & INDEX_MASK
+    }
+
+    fn deliver(&mut self, cx: &mut Context) {
+        while self.unconsumed() < self.ring.entries()
+            && let Some(eqe) = self.waiting.pop_front()
+        {
+            let eqe = eqe.with_owner(self.ring.is_odd_lap(self.producer));
+            match self.ring.write_tail(cx.memory, self.producer, &eqe.0) {
+                Ok(()) => self.producer = self.producer.wrapping_add(1),
+                Err(error) => cx.misuse(format_args!("an event is lost: {error}")),
+            }
+        }
+        if self.is_armed && self.unconsumed() > 0 {
+            self.is_armed = false;
+            cx.interrupt(self.context.intr());
+        }
+    }
+}
+
+pub struct EventQueues(Table<Eq>);
+
+impl Default for EventQueues {
+    fn default() -> Self {
+        Self(Table::new(1..1 + (1 << LOG_EQS)))
+    }
+}
+
+impl EventQueues {
+    pub fn create(&mut self, input: &EqMailbox, pages: &[u8]) -> Outcome {
+        let context = input.eqc();
+        require(context.intr() < VECTORS && context.log_eq_size() <= LOG_EQ_SIZE)?;
+        let buffer = page_list(pages, context.log_page_size(), context.page_offset());
+        let ring = Ring::new(buffer, context.log_eq_size(), Eqe::SIZE.ilog2() as u8)
+            .ok_or(Status::BAD_INP_LEN_ERR)?;
+        let (subscriptions, waiting) = (input.event_bitmask(), VecDeque::new());
+        created(self.0.insert(Eq {
+            context,
+            subscriptions,
+            ring,
+            producer: 0,
+            consumer: 0,
+            is_armed: false,
+            waiting,
+        }))
+    }
+
+    pub fn destroy(&mut self, eqn: u32) -> Outcome {
+        exists(self.0.remove(eqn)).and_then(|_| done())
+    }
+
+    pub fn query(&self, eqn: u32) -> Outcome {
+        let eq = exists(self.0.get(eqn))?;
+        let context = eq
+            .context
+            .with_producer_counter(eq.producer)
+            .with_consumer_counter(eq.consumer);
+        Ok(EqMailbox::default()
+            .with_eqc(context)
+            .with_event_bitmask(eq.subscriptions)
+            .into())
+    }
+
+    pub fn contains(&self, eqn: u32) -> bool {
+        self.0.get(eqn).is_some()
+    }
+
+    /// The queue that has asked for events of this type.
+    pub fn subscriber(&self, event_type: EventType) -> Option<u32> {
+        self.0
+            .iter()
+            .find(|(_, eq)| eq.subscriptions >> event_type.0 & 1 == 1)
+            .map(|(eqn, _)| eqn)
+    }
+
+    /// Posts an event to whichever queue has asked for its type.
+    pub fn raise(&mut self, cx: &mut Context, eqe: Eqe) {
+        if let Some(eqn) = self.subscriber(eqe.event_type()) {
+            self.post(cx, eqn, eqe);
+        }
+    }
+
+    pub fn post(&mut self, cx: &mut Context, eqn: u32, eqe: Eqe) {
+        if let Some(event) = cx.gate(Event { eqn, eqe }).passed() {
+            self.write(cx, &event);
+        }
+    }
+
+    pub fn write(&mut self, cx: &mut Context, event: &Event) {
+        match self.0.get_mut(event.eqn) {
+            Some(eq) if eq.waiting.len() < Eq::MOST_WAITING => {
+                eq.waiting.push_back(event.eqe);
+                eq.deliver(cx);
+            }
+            _ => cx.misuse(format_args!(
+                "an event is lost: EQ {} is overrun or gone",
+                event.eqn
+            )),
+        }
+    }
+
+    /// Returns whether the doorbell names a queue of this UAR.
+    pub fn update(&mut self, cx: &mut Context, uar: u32, doorbell: EqDoorbell, arm: bool) -> bool {
+        let Some(eq) = self
+            .0
+            .get_mut(doorbell.eqn().into())
+            .filter(|eq| eq.context.uar_page() == uar)
+        else {
+            return false;
+        };
+        eq.consumer = doorbell.consumer_index();
+        eq.is_armed |= arm;
+        eq.deliver(cx);
+        true
+    }
+}

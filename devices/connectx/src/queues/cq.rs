@@ -1,0 +1,353 @@
+//! Completion queues: their entries, arming, moderation and resizing.
+
+use std::time::Duration;
+
+use firmware_model::clock::Timer;
+use firmware_model::hook::{Kind, Step, Visitor, expose};
+use firmware_model::layout::{self, Value};
+use firmware_model::memory::{DmaError, GuestMemory};
+use firmware_model::ring::Ring;
+use firmware_model::table::Table;
+use firmware_model::{Context, ib};
+
+use super::{INDEX_MASK, page_list};
+use crate::command::capabilities::{LOG_CQ_SIZE, LOG_OBJECTS, numbers};
+use crate::command::{Outcome, Refusal, created, destroy, done, exists, require};
+use crate::defs::*;
+use crate::events::EventQueues;
+use crate::{Job, ticks};
+
+/// A completion that has not yet taken a slot.
+pub struct Completion {
+    pub cqn: u32,
+    pub cqe: Cqe,
+    /// The first half of a 128-byte entry, if it holds scattered data.
+    pub data: Option<[u8; 64]>,
+    /// The QP that fails if its completion has nowhere to go.
+    pub qp: Option<u32>,
+}
+
+impl Step for Completion {
+    fn kind(&self) -> Kind {
+        Kind::Completion
+    }
+
+    fn name(&self) -> String {
+        format!("{:?}", self.cqe.opcode())
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        expose(visitor, "cqn", &mut self.cqn);
+        layout::visit(Cqe::FIELDS, &mut self.cqe.0, visitor);
+    }
+}
+
+impl Cqe {
+    /// The fields that every completion has.
+    #[inline]
+    pub(crate) fn new(
+        cx: &Context,
+        opcode: CqeOpcode,
+        qpn: u32,
+        user_index: u32,
+        wqe_counter: u16,
+    ) -> Self {
+        let cqe = Self::default()
+            .with_opcode(opcode)
+            .with_timestamp(ticks(cx.now()));
+        cqe.with_qpn(qpn)
+            .with_user_index(user_index)
+            .with_wqe_counter(wqe_counter)
+    }
+
+    /// Makes a completion into the error completion of its side.
+    pub(crate) fn failed(self, status: ib::Status) -> Self {
+        use ib::Status::*;
+        let syndrome = match status {
+            LocalLength => Syndrome::LOCAL_LENGTH_ERR,
+            LocalQpOperation => Syndrome::LOCAL_QP_OP_ERR,
+            LocalProtection => Syndrome::LOCAL_PROT_ERR,
+            Flushed => Syndrome::WR_FLUSH_ERR,
+            WindowBind => Syndrome::MW_BIND_ERR,
+            BadResponse => Syndrome::BAD_RESP_ERR,
+            LocalAccess => Syndrome::LOCAL_ACCESS_ERR,
+            RemoteInvalidRequest => Syndrome::REMOTE_INVAL_REQ_ERR,
+            RemoteAccess => Syndrome::REMOTE_ACCESS_ERR,
+            RemoteOperation => Syndrome::REMOTE_OP_ERR,
+            RetriesExceeded => Syndrome::TRANSPORT_RETRY_EXC_ERR,
+            RnrRetriesExceeded => Syndrome::RNR_RETRY_EXC_ERR,
+        };
+        let opcode = if self.opcode() == CqeOpcode::REQ {
+            CqeOpcode::REQ_ERR
+        } else {
+            CqeOpcode::RESP_ERR
+        };
+        self.with_opcode(opcode)
+            .with_timestamp(0)
+            .with_syndrome(syndrome)
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.solicited() || matches!(self.opcode(), CqeOpcode::REQ_ERR | CqeOpcode::RESP_ERR)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Default)]
+enum Armed {
+    #[default]
+    No,
+    ForSolicited,
+    ForAny,
+}
+
+/// The syndrome of a CQ error event.
+#[derive(Clone, Copy)]
+enum Fault {
+    Overrun = 1,
+    Access = 2,
+}
+
+impl From<DmaError> for Fault {
+    fn from(_: DmaError) -> Self {
+        Self::Access
+    }
+}
+
+struct Cq {
+    context: Cqc,
+    ring: Ring,
+    producer: u32,
+    /// The consumer index as last read. The guest writes its record often, so reading it is slow.
+    consumer: u32,
+    armed: Armed,
+    /// Where the producer stood at the last event, and after the last solicited or failed entry.
+    notified: u32,
+    urgent: u32,
+    moderation: Timer,
+    is_failed: bool,
+}
+
+impl Cq {
+    fn entries_after(&self, index: u32) -> u32 {
+        self.producer.wrapping_sub(index) & INDEX_MASK
+    }
+
+    fn unconsumed(&mut self, memory: &GuestMemory) -> Result<u32, DmaError> {
+        self.consumer = memory.read_record(self.context.dbr_addr())?;
+        Ok(self.entries_after(self.consumer))
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        memory: &GuestMemory,
+        cqe: Cqe,
+        data: Option<&[u8; 64]>,
+    ) -> Result<(), Fault> {
+        let size = self.ring.entries();
+        if self.entries_after(self.consumer) >= size
+            && !self.context.oi()
+            && self.unconsumed(memory)? >= size
+        {
+            return Err(Fault::Overrun);
+        }
+        let cqe = cqe.with_owner(self.ring.is_odd_lap(self.producer));
+        match data.filter(|_| self.ring.stride() > Cqe::SIZE) {
+            Some(data) => {
+                self.ring
+                    .write_tail(memory, self.producer, [*data, cqe.0].as_flattened())?
+            }
+            None => self.ring.write_tail(memory, self.producer, &cqe.0)?,
+        }
+        self.producer = self.producer.wrapping_add(1);
+        Ok(())
+    }
+
+    /// An armed CQ has something to report: now, or when its moderation allows.
+    fn notify(&mut self, cx: &mut Context, eqs: &mut EventQueues, cqn: u32) {
+        let (period, count) = (self.context.cq_period(), self.context.cq_max_count());
+        if period == 0 || self.entries_after(self.notified) >= count.into() {
+            self.fire(cx, eqs, cqn);
+        } else if !self.moderation.is_running() {
+            self.moderation.start(
+                cx,
+                Duration::from_micros(period.into()),
+                Job::CqModeration.on(cqn),
+            );
+        }
+    }
+
+    fn fire(&mut self, cx: &mut Context, eqs: &mut EventQueues, cqn: u32) {
+        (self.armed, self.notified) = (Armed::No, self.producer);
+        self.moderation.stop();
+        eqs.post(
+            cx,
+            self.context.c_eqn(),
+            Eqe::default()
+                .with_event_type(EventType::COMP)
+                .with_number(cqn),
+        );
+    }
+}
+
+fn ring(context: &Cqc, pages: &[u8]) -> Result<Ring, Refusal> {
+    require(context.log_cq_size() <= LOG_CQ_SIZE && context.cqe_sz() <= 2)?;
+    let buffer = page_list(pages, context.log_page_size(), context.page_offset());
+    let log_stride = if context.cqe_sz() == 0 { 6 } else { 7 };
+    Ok(Ring::new(buffer, context.log_cq_size(), log_stride).ok_or(Status::BAD_INP_LEN_ERR)?)
+}
+
+pub struct CompletionQueues(Table<Cq>);
+
+impl Default for CompletionQueues {
+    fn default() -> Self {
+        Self(Table::new(numbers(LOG_OBJECTS)))
+    }
+}
+
+impl CompletionQueues {
+    pub fn create(&mut self, eqs: &EventQueues, context: Cqc, pages: &[u8]) -> Outcome {
+        exists(eqs.contains(context.c_eqn()).then_some(()))?;
+        created(self.0.insert(Cq {
+            ring: ring(&context, pages)?,
+            context,
+            producer: 0,
+            consumer: 0,
+            armed: Armed::No,
+            notified: 0,
+            urgent: 0,
+            moderation: Timer::default(),
+            is_failed: false,
+        }))
+    }
+
+    pub fn destroy(&mut self, cq: Object) -> Outcome {
+        destroy(&mut self.0, cq)
+    }
+
+    pub fn check(&self, cqn: u32) -> Result<(), Refusal> {
+        exists(self.0.get(cqn)).map(drop)
+    }
+
+    pub fn query(&self, cqn: u32) -> Outcome {
+        const OVERFLOW: u8 = 9;
+        let cq = exists(self.0.get(cqn))?;
+        let context = cq
+            .context
+            .with_producer_counter(cq.producer)
+            .with_last_notified_index(cq.notified);
+        Ok(CqMailbox::default()
+            .with_cqc(context.with_status(if cq.is_failed { OVERFLOW } else { 0 }))
+            .into())
+    }
+
+    pub fn modify(&mut self, cx: &Context, input: &CqMailbox, pages: &[u8]) -> Outcome {
+        const RESIZE: u16 = 1;
+        let (cq, wanted) = (exists(self.0.get_mut(input.cqn()))?, input.cqc());
+        if input.op_mod() != RESIZE {
+            let [period, count, overrun] =
+                [0, 1, 2].map(|bit| input.field_select() >> bit & 1 == 1);
+            let pick = |is_selected| if is_selected { wanted } else { cq.context };
+            cq.context = (cq.context.with_cq_period(pick(period).cq_period()))
+                .with_cq_max_count(pick(count).cq_max_count())
+                .with_oi(pick(overrun).oi());
+            return done();
+        }
+        // A last entry ends the old ring. The driver copies what it has not consumed to the new.
+        let ring = ring(&wanted, pages)?;
+        if cq
+            .unconsumed(cx.memory)
+            .is_ok_and(|backlog| backlog >= ring.entries())
+        {
+            return Err(Status::BAD_SIZE_OUTS_CQES_ERR.into());
+        }
+        let last = Cqe::default().with_opcode(CqeOpcode::RESIZE_CQ);
+        cq.push(cx.memory, last, None)
+            .map_err(|_| Status::BAD_RES_STATE_ERR)?;
+        cq.ring = ring;
+        cq.context = (cq
+            .context
+            .with_log_cq_size(wanted.log_cq_size())
+            .with_cqe_sz(wanted.cqe_sz()))
+        .with_log_page_size(wanted.log_page_size())
+        .with_page_offset(wanted.page_offset());
+        done()
+    }
+
+    #[inline]
+    pub fn post(&mut self, cx: &mut Context, eqs: &mut EventQueues, completion: Completion) {
+        if let Some(completion) = cx.gate(completion).passed() {
+            self.write(cx, eqs, &completion);
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, cx: &mut Context, eqs: &mut EventQueues, completion: &Completion) {
+        let Completion { cqn, cqe, data, qp } = completion;
+        if let Some(cq) = self.0.get_mut(*cqn).filter(|cq| !cq.is_failed) {
+            let Err(fault) = cq.push(cx.memory, *cqe, data.as_ref()) else {
+                if cqe.is_urgent() {
+                    cq.urgent = cq.producer;
+                }
+                if cq.armed == Armed::ForAny || (cq.armed == Armed::ForSolicited && cqe.is_urgent())
+                {
+                    cq.notify(cx, eqs, *cqn);
+                }
+                return;
+            };
+            cq.is_failed = true;
+            let eqe = Eqe::default()
+                .with_event_type(EventType::CQ_ERROR)
+                .with_error_cqn(*cqn);
+            eqs.raise(cx, eqe.with_cq_syndrome(fault as u8));
+        }
+        if let Some(qp) = *qp {
+            ib::fail_later(cx, qp);
+        }
+    }
+
+    /// Returns whether the doorbell names a queue of this UAR.
+    pub fn arm(
+        &mut self,
+        cx: &mut Context,
+        eqs: &mut EventQueues,
+        uar: u32,
+        doorbell: CqDoorbell,
+    ) -> bool {
+        let Some(cq) = self
+            .0
+            .get_mut(doorbell.cqn())
+            .filter(|cq| cq.context.uar_page() == uar)
+        else {
+            return false;
+        };
+        let wanted = if doorbell.solicited_only() {
+            Armed::ForSolicited
+        } else {
+            Armed::ForAny
+        };
+        cq.armed = if wanted > cq.armed { wanted } else { cq.armed };
+        // Drivers do not look for entries that slipped in before their doorbell. Those that are
+        // neither consumed nor reported by an earlier event must be reported now.
+        let unseen = cq
+            .entries_after(doorbell.consumer_index())
+            .min(cq.entries_after(cq.notified));
+        let seen_since = if cq.armed == Armed::ForAny {
+            0
+        } else {
+            cq.entries_after(cq.urgent)
+        };
+        if seen_since < unseen {
+            cq.notify(cx, eqs, doorbell.cqn());
+        }
+        true
+    }
+
+    pub fn end_moderation(&mut self, cx: &mut Context, eqs: &mut EventQueues, cqn: u32) {
+        if let Some(cq) = self.0.get_mut(cqn)
+            && cq.moderation.expired(cx, Job::CqModeration.on(cqn))
+        {
+            cq.fire(cx, eqs, cqn);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The RDMA queues and keys, and the rings that Ethernet queues share with them.
+
+mod adapter;
+pub mod cq;
+mod mkey;
+pub mod qp;
+pub mod srq;
+pub mod wq;
+
+use firmware_model::ring::PageList;
+
+/// The indexes of CQs and EQs have 24 bits.
+pub const INDEX_MASK: u32 = 0xff_ffff;
+
+/// A mailbox's list of addresses.
+pub fn addresses(list: &[u8]) -> impl ExactSizeIterator<Item = u64> {
+    list.as_chunks()
+        .0
+        .iter()
+        .map(|&address| u64::from_be_bytes(address))
+}
+
+/// The buffer of a queue. Its context gives the page size in 4 KiB, and the offset in 64ths of a page.
+pub fn page_list(list: &[u8], log_page_size: u8, page_offset: u8) -> PageList {
+    let page_shift = (log_page_size & 0x1f) + 12;
+    let pages = addresses(list).map(|address| address & !0xfff).collect();
+    PageList {
+        pages,
+        page_shift,
+        offset: u64::from(page_offset) << (page_shift - 6),
+    }
+}

@@ -1,0 +1,233 @@
+//! Cyclic send and receive rings, and the WQEs in them.
+
+use firmware_model::keys::{Segment, Segments};
+use firmware_model::memory::{DmaError, GuestMemory};
+use firmware_model::ring::{PageList, Ring};
+use smallvec::SmallVec;
+
+use crate::command::capabilities::{LOG_WQ_SIZE, LONGEST_RECEIVE_WQE, LONGEST_SEND_WQE};
+use crate::command::{Refusal, require};
+use crate::defs::*;
+
+const WQE_BB: usize = 1 << LOG_WQE_BB;
+/// A doorbell record has two words: the receive count, then the send count.
+const SEND_RECORD: u64 = 4;
+
+/// A copy of a send WQE, and the index of its first block.
+#[derive(Clone)]
+pub struct Wqe {
+    pub index: u16,
+    /// Empty if its size makes no sense.
+    pub bytes: SmallVec<[u8; 2 * WQE_BB]>,
+    pub ctrl: CtrlSeg,
+}
+
+impl Wqe {
+    /// The segment at `*at`, which then moves past it. `None` if the WQE ends first.
+    #[inline]
+    pub fn take<const N: usize>(&self, at: &mut usize) -> Option<[u8; N]> {
+        let segment = self.bytes.get(*at..)?.first_chunk()?;
+        *at += N;
+        Some(*segment)
+    }
+}
+
+pub struct SendQueue {
+    ring: Ring,
+    record: u64,
+    /// In blocks.
+    pub consumer: u16,
+}
+
+impl SendQueue {
+    pub fn new(buffer: PageList, log_blocks: u8, record: u64) -> Result<Self, Refusal> {
+        require(log_blocks <= LOG_WQ_SIZE)?;
+        let ring = Ring::new(buffer, log_blocks, LOG_WQE_BB).ok_or(Status::BAD_INP_LEN_ERR)?;
+        Ok(Self {
+            ring,
+            record,
+            consumer: 0,
+        })
+    }
+
+    /// The record alone says what is posted; a doorbell only says to look.
+    #[inline]
+    pub fn next(&mut self, memory: &GuestMemory) -> Result<Option<Wqe>, DmaError> {
+        let producer = memory.read_record(self.record.wrapping_add(SEND_RECORD))? as u16;
+        let posted = producer.wrapping_sub(self.consumer);
+        if posted == 0 {
+            return Ok(None);
+        }
+        let mut wqe = self.read(memory, self.consumer)?;
+        let blocks = wqe.bytes.len().div_ceil(WQE_BB) as u16;
+        if blocks > posted {
+            wqe.bytes.clear();
+        }
+        self.consumer = self.consumer.wrapping_add(blocks.clamp(1, posted));
+        Ok(Some(wqe))
+    }
+
+    #[inline]
+    pub fn read(&self, memory: &GuestMemory, index: u16) -> Result<Wqe, DmaError> {
+        let mut bytes = SmallVec::from_buf_and_len([0; 2 * WQE_BB], WQE_BB);
+        self.ring.read(memory, index.into(), 0, &mut bytes)?;
+        let ctrl = CtrlSeg::read(&bytes);
+        let size = usize::from(ctrl.ds()) * WQE_DS;
+        bytes.resize(if size <= LONGEST_SEND_WQE { size } else { 0 }, 0);
+        if bytes.len() > WQE_BB {
+            self.ring
+                .read(memory, index.into(), WQE_BB, &mut bytes[WQE_BB..])?;
+        }
+        Ok(Wqe { index, bytes, ctrl })
+    }
+
+    /// Refers to bytes of a WQE where they lie in the ring, which keeps them until it completes.
+    #[inline]
+    pub fn inline_segments(
+        &self,
+        wqe: &Wqe,
+        at: usize,
+        len: usize,
+    ) -> Option<impl Iterator<Item = Segment>> {
+        let ranges = self.ring.ranges(wqe.index.into(), at, len);
+        let segments = ranges.map(|(address, len)| Segment {
+            key: None,
+            address,
+            length: len as u32,
+        });
+        (at + len <= wqe.bytes.len()).then_some(segments)
+    }
+
+    /// Appends the data segments from `at` to the end of the WQE. `None` if one overruns it.
+    #[inline]
+    pub fn data_segments(&self, wqe: &Wqe, mut at: usize, segments: &mut Segments) -> Option<()> {
+        const INLINE_HEADER: usize = 4;
+        while let Some(data) = wqe.take(&mut at).map(DataSeg) {
+            if data.is_inline() {
+                let (start, len) = (
+                    at - DataSeg::SIZE + INLINE_HEADER,
+                    data.byte_count() as usize & 0x3ff,
+                );
+                segments.extend(self.inline_segments(wqe, start, len)?);
+                at = (start + len).next_multiple_of(WQE_DS);
+            } else {
+                segments.push(data.segment());
+            }
+        }
+        Some(())
+    }
+}
+
+impl DataSeg {
+    #[inline]
+    fn segment(&self) -> Segment {
+        Segment {
+            key: Some(self.lkey()),
+            address: self.addr(),
+            length: self.byte_count(),
+        }
+    }
+}
+
+/// A ring of scatter lists. The entries of a shared queue are linked; the others follow in order.
+pub struct ReceiveQueue {
+    ring: Ring,
+    record: u64,
+    format: ReceiveFormat,
+    /// How many WQEs have been taken, and which is next.
+    pub consumer: u16,
+    head: u16,
+}
+
+/// What comes before the scatter list in each WQE.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReceiveFormat {
+    Plain,
+    Signature,
+    Link,
+}
+
+impl ReceiveFormat {
+    pub fn cyclic(has_signature: bool) -> Self {
+        if has_signature {
+            Self::Signature
+        } else {
+            Self::Plain
+        }
+    }
+}
+
+impl ReceiveQueue {
+    pub fn new(
+        buffer: PageList,
+        log_size: u8,
+        log_stride: u8,
+        record: u64,
+        format: ReceiveFormat,
+    ) -> Result<Self, Refusal> {
+        require(
+            log_size <= LOG_WQ_SIZE && (WQE_DS..=LONGEST_RECEIVE_WQE).contains(&(1 << log_stride)),
+        )?;
+        let ring = Ring::new(buffer, log_size, log_stride).ok_or(Status::BAD_INP_LEN_ERR)?;
+        Ok(Self {
+            ring,
+            record,
+            format,
+            consumer: 0,
+            head: 0,
+        })
+    }
+
+    pub fn of_wq(wq: &Wq, pages: &[u8], format: ReceiveFormat) -> Result<Self, Refusal> {
+        let buffer = super::page_list(pages, wq.log_wq_pg_sz(), wq.page_offset());
+        Self::new(
+            buffer,
+            wq.log_wq_sz(),
+            wq.log_wq_stride(),
+            wq.dbr_addr(),
+            format,
+        )
+    }
+
+    pub fn size(&self) -> u64 {
+        self.ring.size()
+    }
+
+    pub fn rewind(&mut self) {
+        (self.consumer, self.head) = (0, 0);
+    }
+
+    #[inline]
+    pub fn posted(&self, memory: &GuestMemory) -> Result<u16, DmaError> {
+        Ok((memory.read_record(self.record)? as u16).wrapping_sub(self.consumer))
+    }
+
+    /// The next WQE's index and scatter list.
+    #[inline]
+    pub fn next(&mut self, memory: &GuestMemory) -> Result<Option<(u16, Segments)>, DmaError> {
+        if self.posted(memory)? == 0 {
+            return Ok(None);
+        }
+        let mut bytes = SmallVec::<[u8; WQE_BB]>::from_elem(0, self.ring.stride());
+        self.ring.read(memory, self.head.into(), 0, &mut bytes)?;
+        let index = self.head;
+        self.consumer = self.consumer.wrapping_add(1);
+        // The link is read now, since the driver rewrites it once this WQE has completed.
+        let is_linked = self.format == ReceiveFormat::Link;
+        self.head = if is_linked {
+            SrqNextSeg::read(&bytes).next_wqe_index()
+        } else {
+            self.consumer
+        };
+        let list = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .skip((self.format != ReceiveFormat::Plain).into())
+            .map(|&data| DataSeg(data));
+        let segments = list
+            .take_while(|data| data.lkey() != TERMINATE_SCATTER_LIST_LKEY)
+            .map(|data| data.segment());
+        Ok(Some((index, segments.collect())))
+    }
+}

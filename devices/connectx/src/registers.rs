@@ -1,0 +1,213 @@
+//! The PCI identity and BAR 0: the initialisation segment, then a page of doorbells for each UAR.
+
+use std::ops::Range;
+
+use firmware_model::Context;
+use firmware_model::pci::{Bar, Identity, Msix, Register};
+
+use crate::defs::{CqDoorbell, CtrlSeg, EqDoorbell};
+use crate::{ConnectX, ticks};
+
+const BAR_SIZE: u64 = 32 << 20;
+const LOG_UAR_SIZE: u8 = 12;
+pub const UARS: Range<u32> = 16..(BAR_SIZE >> LOG_UAR_SIZE) as u32;
+pub const VECTORS: u16 = 32;
+
+pub const IDENTITY: Identity = Identity {
+    vendor: 0x15b3,
+    device: 0x1017,
+    subsystem: 0x0007,
+    revision: 0,
+    class: 0x02_0000,
+    bars: &[
+        Bar {
+            index: 0,
+            size: BAR_SIZE,
+            prefetchable: true,
+        },
+        Bar {
+            index: 2,
+            size: 0x2000,
+            prefetchable: false,
+        },
+    ],
+    msix: Msix {
+        vectors: VECTORS,
+        bar: 2,
+        table_offset: 0,
+        pending_offset: 0x1000,
+    },
+    link: (3, 16),
+    // The gateway: control, counter, semaphore, address and data. Its lock can be taken, and its
+    // status bits stay zero, which says that no address space lies behind it.
+    vendor_registers: &[
+        Register {
+            value: 0,
+            writable: 0xffff,
+        },
+        Register {
+            value: 1,
+            writable: 0,
+        },
+        Register {
+            value: 0,
+            writable: !0,
+        },
+        Register {
+            value: 0,
+            writable: 0x3fff_ffff,
+        },
+        Register {
+            value: 0,
+            writable: !0,
+        },
+    ],
+};
+
+// The initialisation segment (`struct mlx5_init_seg`).
+const FW_REV: u64 = 0x0;
+const CMDIF_REV_FW_SUB: u64 = 0x4;
+const CMDQ_ADDR_H: u64 = 0x10;
+const CMDQ_ADDR_L_SZ: u64 = 0x14;
+const CMD_DBELL: u64 = 0x18;
+const HEALTH_FW_VER: u64 = 0x230;
+const INTERNAL_TIMER_H: u64 = 0x1000;
+const INTERNAL_TIMER_L: u64 = 0x1004;
+const HEALTH_COUNTER: u64 = 0x1010;
+
+// A UAR page.
+const CQ_ARM: u64 = 0x20;
+const EQ_ARM: u64 = 0x40;
+const EQ_UPDATE: u64 = 0x48;
+const SEND_DOORBELLS: u64 = 0x800;
+/// A send doorbell is the start of one half of a BlueFlame register.
+const BLUEFLAME_HALF: u64 = 0x100;
+
+const FIRMWARE_VERSION: (u32, u32, u32) = (16, 35, 1000);
+const COMMAND_INTERFACE_REVISION: u32 = 5;
+/// 2^5 slots of 2^6 bytes.
+const COMMAND_QUEUE_SHAPE: u32 = 0x56;
+const NIC_DISABLED: u32 = 1;
+const NIC_SOFTWARE_RESET: u32 = 7;
+
+pub struct InitSegment {
+    pub command_queue: u64,
+    nic_state: u32,
+    /// A 32-bit driver rings in two halves: the offset and bytes of a first half.
+    half_doorbell: (u64, [u8; 4]),
+}
+
+impl Default for InitSegment {
+    /// A driver that is still bound after a reset learns of it from this state, and recovers.
+    fn default() -> Self {
+        Self {
+            command_queue: 0,
+            nic_state: NIC_DISABLED,
+            half_doorbell: (0, [0; 4]),
+        }
+    }
+}
+
+impl ConnectX {
+    pub(crate) fn read_register(&self, cx: &Context, bar: u8, offset: u64, size: usize) -> u64 {
+        let mut bytes = [0; 8];
+        for (byte, at) in bytes
+            .iter_mut()
+            .zip(offset..)
+            .take(size)
+            .filter(|_| bar == 0)
+        {
+            *byte = self.dword(cx, at & !3).to_be_bytes()[at as usize % 4];
+        }
+        u64::from_le_bytes(bytes)
+    }
+
+    fn dword(&self, cx: &Context, offset: u64) -> u32 {
+        let (major, minor, subminor) = FIRMWARE_VERSION;
+        let InitSegment {
+            command_queue,
+            nic_state,
+            ..
+        } = self.segment;
+        match offset {
+            FW_REV => minor << 16 | major,
+            CMDIF_REV_FW_SUB => COMMAND_INTERFACE_REVISION << 16 | subminor,
+            CMDQ_ADDR_H => (command_queue >> 32) as u32,
+            CMDQ_ADDR_L_SZ => command_queue as u32 | nic_state << 8 | COMMAND_QUEUE_SHAPE,
+            HEALTH_FW_VER => major << 28 | minor << 16 | subminor,
+            INTERNAL_TIMER_H => (ticks(cx.now()) >> 32) as u32,
+            INTERNAL_TIMER_L => ticks(cx.now()) as u32,
+            // The driver takes zero and all ones for a dead card.
+            HEALTH_COUNTER => (cx.now().as_millis() % 0xff_fffe) as u32 + 1,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn write_register(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]) {
+        let uar = (offset >> LOG_UAR_SIZE) as u32;
+        match (bar, <[u8; 4]>::try_from(data)) {
+            (0, Ok(dword)) if uar == 0 => self.write_segment(cx, offset, u32::from_be_bytes(dword)),
+            (0, Ok(dword)) if !matches!(offset & 0xfff, EQ_ARM | EQ_UPDATE) => {
+                let (first_at, first) =
+                    std::mem::replace(&mut self.segment.half_doorbell, (offset, dword));
+                if first_at + 4 == offset {
+                    self.ring(cx, uar, first_at & 0xfff, [first, dword].as_flattened());
+                }
+            }
+            (0, _) if data.len() >= 4 => self.ring(cx, uar, offset & 0xfff, data),
+            _ => cx.misuse(format_args!(
+                "a write of {} bytes to BAR {bar} at {offset:#x}",
+                data.len()
+            )),
+        }
+    }
+
+    fn write_segment(&mut self, cx: &mut Context, offset: u64, value: u32) {
+        let queue = &mut self.segment.command_queue;
+        match offset {
+            CMDQ_ADDR_H => *queue = u64::from(value) << 32 | *queue & 0xffff_ffff,
+            CMDQ_ADDR_L_SZ if value >> 8 & 7 == NIC_SOFTWARE_RESET => *self = Self::new(self.mac),
+            CMDQ_ADDR_L_SZ => {
+                *queue = *queue & !0xffff_ffff | u64::from(value & !0xfff);
+                self.segment.nic_state = value >> 8 & 7;
+            }
+            CMD_DBELL => (0..32)
+                .filter(|slot| value >> slot & 1 == 1)
+                .for_each(|slot| self.take_command(cx, slot)),
+            _ => cx.misuse(format_args!(
+                "a write to the read-only register {offset:#x}"
+            )),
+        }
+    }
+
+    /// A queue listens only to its own UAR, which keeps one process from ringing another's.
+    #[inline]
+    fn ring(&mut self, cx: &mut Context, uar: u32, offset: u64, data: &[u8]) {
+        let hca = &mut self.hca;
+        let is_heard = match offset {
+            CQ_ARM => hca.cqs.arm(cx, &mut hca.eqs, uar, CqDoorbell::read(data)),
+            EQ_ARM | EQ_UPDATE => hca
+                .eqs
+                .update(cx, uar, EqDoorbell::read(data), offset == EQ_ARM),
+            SEND_DOORBELLS.. if offset.is_multiple_of(BLUEFLAME_HALF) => {
+                let number = CtrlSeg::read(data).qpn();
+                if hca
+                    .qps
+                    .get(&number)
+                    .is_some_and(|qp| qp.context.uar_page() == uar)
+                {
+                    return self.engine.ring(cx, hca, number);
+                }
+                hca.ring_sq(cx, uar, number)
+            }
+            // The rest of a BlueFlame copy, which is in the ring too.
+            SEND_DOORBELLS.. => true,
+            _ => false,
+        };
+        if !is_heard {
+            cx.misuse(format_args!(
+                "doorbell {data:02x?} at {offset:#x} of UAR {uar} names no queue of that UAR"
+            ));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a card is to the lab, and what the lab offers it.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::clock::{Task, Time};
+use crate::ethernet::MacAddress;
+use crate::hook::{Decision, Gated, Step};
+use crate::lab::{Output, Settings, Shared};
+use crate::memory::GuestMemory;
+use crate::pci::{Identity, Interrupt};
+use crate::wire::{Charge, Frame};
+
+/// One PCI function's behaviour. The lab supplies its config space, memory and interrupts.
+pub trait Card: Send {
+    fn identity(&self) -> Identity;
+    /// The little-endian value of the `size` bytes at `offset`; `size` is 1 to 8.
+    fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, size: usize) -> u64;
+    fn write(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]);
+    /// Returns to the power-on state.
+    fn reset(&mut self);
+    /// Takes a frame from the wire. A train that is kept must first be detached.
+    fn receive(&mut self, cx: &mut Context, frame: Frame);
+    fn run(&mut self, cx: &mut Context, task: Task);
+    /// Goes on with a step that [`Context::gate`] held.
+    fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>);
+}
+
+/// A card's view of the lab during one step.
+pub struct Context<'a> {
+    pub memory: &'a GuestMemory,
+    pub(crate) node: usize,
+    pub(crate) lab: &'a mut Shared,
+}
+
+impl Context<'_> {
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.lab.clock.now()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.lab.settings
+    }
+
+    #[inline]
+    pub fn schedule(&mut self, at: Time, task: Task) {
+        self.lab.clock.schedule(at, self.node, task);
+    }
+
+    /// Passes a step through the hook. A held step comes back through [`Card::resume`].
+    #[inline]
+    pub fn gate<S: Step>(&mut self, step: S) -> Gated<S> {
+        self.lab.gate.pass(self.lab.clock.now(), self.node, step)
+    }
+
+    /// Passes a step that cannot wait through the hook, and says whether it goes on.
+    #[inline]
+    pub fn admit(&mut self, step: &mut dyn Step) -> bool {
+        self.lab.gate.decide(self.lab.clock.now(), self.node, step) == Decision::Pass
+    }
+
+    /// Sends an MSI-X message.
+    pub fn interrupt(&mut self, vector: u16) {
+        if let Some(interrupt) = self.gate(Interrupt { vector }).passed() {
+            self.signal(interrupt);
+        }
+    }
+
+    pub(crate) fn signal(&mut self, Interrupt { vector }: Interrupt) {
+        if self.memory.is_bus_master() {
+            self.lab.outputs.push(Output::Interrupt {
+                node: self.node,
+                vector,
+            });
+        }
+    }
+
+    /// Puts a frame on the wire. It arrives before any other task runs.
+    #[inline]
+    pub fn transmit(&mut self, frame: Frame) {
+        self.lab.wire.send(self.node, frame);
+    }
+
+    /// Sends a frame to this card's own receiver, past the switch.
+    #[inline]
+    pub fn loop_back(&mut self, frame: Frame) {
+        self.lab.wire.loop_back(self.node, frame);
+    }
+
+    /// How long to hold back traffic for `destination`, if its port is full.
+    #[inline]
+    pub fn pause_for(&mut self, destination: MacAddress) -> Option<Duration> {
+        self.lab.wire.pause_for(destination, self.lab.clock.now())
+    }
+
+    /// Takes room in this card's port for a frame that must wait, if there is any.
+    pub fn reserve(&mut self, bytes: usize) -> Option<Charge> {
+        self.lab.wire.reserve(self.node, bytes)
+    }
+
+    /// Records that the driver asked for something that the real card does and the model lacks.
+    pub fn gap(&mut self, name: impl Display) {
+        self.lab.journal.gap(self.node, name.to_string());
+    }
+
+    /// Logs, at a limited rate, a mistake of the guest's.
+    pub fn misuse(&mut self, what: impl Display) {
+        if self.lab.journal.may_log(self.lab.clock.now()) {
+            tracing::info!(node = self.node, "{what}");
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! A queue pair: its attributes, its states and the moves between them.
+
+use std::time::Duration;
+
+use super::packet::{Body, Header, Service, Train};
+use super::requester::Requester;
+use super::responder::Responder;
+use super::roce::Path;
+use super::{Adapter, Counter, Job, QpEvent, Task};
+use crate::keys::{Access, Claim};
+use crate::{Context, clock};
+
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub enum State {
+    #[default]
+    Reset,
+    Init,
+    ReadyToReceive,
+    ReadyToSend,
+    /// Takes no new send request, and finishes those that it has started.
+    Draining,
+    Drained,
+    /// An unreliable QP whose send queue has failed. It still receives.
+    SendError,
+    Error,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub enum ReceiveQueue {
+    #[default]
+    None,
+    Own,
+    Shared(u32),
+    /// Each request names a shared queue in this XRC domain.
+    XrcDomain(u32),
+}
+
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Attributes {
+    pub service: Service,
+    /// See [`Claim::pd`].
+    pub pd: Option<u32>,
+    pub receive_queue: ReceiveQueue,
+    /// What peers may do.
+    pub access: Access,
+    pub path: Path,
+    /// In bytes, and not zero once the QP is ready to receive.
+    pub mtu: u32,
+    pub longest_message: u32,
+    pub remote_qp: u32,
+    /// The number that its datagrams carry, if not its own.
+    pub source_qp: Option<u32>,
+    pub pkey: u16,
+    pub qkey: u32,
+    /// These two count when the QP becomes ready to send and to receive.
+    pub send_psn: u32,
+    pub receive_psn: u32,
+    /// 4.096 µs times two to this power; zero waits for ever.
+    pub ack_timeout: u8,
+    pub retry_count: u8,
+    /// Seven retries for ever.
+    pub rnr_retry: u8,
+    /// The code that its RNR NAKs carry.
+    pub min_rnr_timer: u8,
+    /// The most reads and atomics that it may have outstanding, and that its peer may.
+    pub initiator_depth: u32,
+    pub responder_depth: u32,
+    pub block_multicast_loopback: bool,
+    pub counter_set: u8,
+}
+
+/// Connection state is apart from the attributes: the requester's and the responder's.
+#[derive(Default)]
+pub struct QueuePair {
+    pub attributes: Attributes,
+    pub(super) state: State,
+    pub(super) requester: Requester,
+    pub(super) responder: Responder,
+}
+
+impl QueuePair {
+    pub(super) fn new(attributes: Attributes) -> Self {
+        Self {
+            attributes,
+            ..Self::default()
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn next_send_psn(&self) -> u32 {
+        self.requester.next_psn()
+    }
+
+    pub fn next_receive_psn(&self) -> u32 {
+        self.responder.expected_psn
+    }
+}
+
+/// A QP while it takes a step, with all that it needs for it.
+pub(super) struct Active<'a, 'lab, A> {
+    pub cx: &'a mut Context<'lab>,
+    pub adapter: &'a mut A,
+    pub number: u32,
+    pub qp: &'a mut QueuePair,
+}
+
+impl<A: Adapter> Active<'_, '_, A> {
+    #[inline]
+    pub fn task(&self, job: Job) -> clock::Task {
+        clock::Task::Transport(Task {
+            qp: self.number,
+            job,
+        })
+    }
+
+    #[inline]
+    pub fn claim(&self, access: Access) -> Claim {
+        Claim {
+            pd: self.qp.attributes.pd,
+            qp: self.number,
+            access,
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, counter: Counter) {
+        self.adapter
+            .counters(self.qp.attributes.counter_set)
+            .add(counter);
+    }
+
+    pub fn raise(&mut self, event: QpEvent) {
+        self.adapter.raise(self.cx, self.number, event);
+    }
+
+    /// The header of a whole message to the connected peer.
+    #[inline]
+    pub fn header(&self, body: Body, psn: u32) -> Header {
+        let Attributes {
+            service,
+            pkey,
+            remote_qp,
+            ..
+        } = self.qp.attributes;
+        Header::new(service, body, pkey, remote_qp, psn)
+    }
+
+    #[inline]
+    pub fn run(&mut self, job: Job) {
+        let task = self.task(job);
+        let QueuePair {
+            requester,
+            responder,
+            ..
+        } = self.qp;
+        match job {
+            Job::Send if requester.step.expired(self.cx, task) => self.send(),
+            Job::AckTimeout if requester.ack_timer.expired(self.cx, task) => self.time_out(),
+            Job::Respond if responder.step.expired(self.cx, task) => self.respond(),
+            Job::Backlog if responder.backlog.is_due(self.cx, task) => self.serve_backlog(),
+            Job::FlushReceives if responder.flush_timer.expired(self.cx, task) => {
+                self.flush_receives()
+            }
+            Job::Fatal if !matches!(self.qp.state, State::Reset | State::Error) => {
+                self.raise(QpEvent::Fatal);
+                self.enter_error();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn modify(&mut self, attributes: Attributes, state: State) {
+        self.qp.attributes = attributes;
+        match (self.qp.state, state) {
+            (_, State::Reset) => return *self.qp = QueuePair::new(attributes),
+            (_, State::Error) => return self.enter_error(),
+            (State::Init, State::ReadyToReceive) => {
+                self.qp.responder.expected_psn = attributes.receive_psn
+            }
+            (State::ReadyToReceive, State::ReadyToSend) => {
+                self.qp.requester.first_psn = attributes.send_psn
+            }
+            _ => {}
+        }
+        self.qp.state = state;
+        self.wake_sender();
+    }
+
+    /// Stops all traffic and flushes both queues.
+    pub fn enter_error(&mut self) {
+        if std::mem::replace(&mut self.qp.state, State::Error) == State::Error {
+            return;
+        }
+        self.flush_sends();
+        self.stop_responding();
+        if matches!(self.qp.attributes.receive_queue, ReceiveQueue::Shared(_)) {
+            self.raise(QpEvent::LastWqeReached);
+        }
+    }
+
+    #[inline]
+    pub fn receive(&mut self, train: Train) {
+        let (attributes, header) = (&self.qp.attributes, &train.header);
+        if matches!(self.qp.state, State::Reset | State::Init | State::Error)
+            || header.service != attributes.service
+        {
+            return;
+        }
+        if !pkeys_match(header.pkey, attributes.pkey) {
+            self.count(Counter::BadPkeys);
+        } else if header.service == Service::Ud && header.qkey != attributes.qkey {
+            self.count(Counter::BadQkeys);
+        } else if header.body.is_request() {
+            self.receive_request(train);
+        } else if header.service.is_reliable() {
+            self.receive_response(train);
+        }
+    }
+
+    /// Runs `job` at once, or after `delay`.
+    #[inline]
+    pub fn wake(&mut self, job: Job, delay: Duration) {
+        let task = self.task(job);
+        let timer = match job {
+            Job::AckTimeout => &mut self.qp.requester.ack_timer,
+            Job::Respond => &mut self.qp.responder.step,
+            Job::FlushReceives => &mut self.qp.responder.flush_timer,
+            _ => &mut self.qp.requester.step,
+        };
+        timer.start(self.cx, delay, task);
+    }
+
+    #[inline]
+    pub fn wake_sender(&mut self) {
+        self.wake(Job::Send, Duration::ZERO);
+    }
+}
+
+/// Two members of a partition can talk unless both are limited members.
+#[inline]
+fn pkeys_match(a: u16, b: u16) -> bool {
+    const FULL_MEMBER: u16 = 0x8000;
+    (a ^ b) & !FULL_MEMBER == 0 && (a | b) & FULL_MEMBER != 0
+}

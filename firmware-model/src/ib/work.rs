@@ -1,0 +1,195 @@
+//! Work requests, completions and events, free of any card's format.
+
+use super::roce::{Path, Route};
+use crate::hook::{Kind, Step, Visitor, expose};
+use crate::keys::{Segment, Segments};
+
+/// What the last packet of a message carries beside its data.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Extra {
+    None,
+    Immediate(u32),
+    Invalidate(u32),
+}
+
+/// Memory of the peer's.
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+impl Remote {
+    pub(super) fn segment(self, length: u32) -> [Segment; 1] {
+        [Segment {
+            key: Some(self.key),
+            address: self.address,
+            length,
+        }]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Atomic {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Operation {
+    Send(Extra),
+    Write(Remote, Option<u32>),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+    /// Needs no packet, as binding or invalidating a key: see [`Adapter::execute`](super::Adapter::execute).
+    Local,
+    /// The card could not make sense of it. It fails in its turn.
+    Malformed(Status),
+}
+
+impl Operation {
+    /// Whether the peer answers with data, rather than with a mere acknowledgement.
+    pub(super) fn fetches(self) -> bool {
+        matches!(self, Self::Read(_) | Self::Atomic(..))
+    }
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Destination {
+    pub path: Path,
+    pub qp: u32,
+    pub qkey: u32,
+}
+
+/// A request holds keys and offsets. They are resolved train by train, and again on a retry.
+#[derive(Clone, Debug)]
+pub struct SendRequest {
+    /// The card's own record of where the request came from.
+    pub tag: u32,
+    /// The opcode, as the card's driver names it.
+    pub name: &'static str,
+    pub operation: Operation,
+    pub segments: Segments,
+    pub signaled: bool,
+    pub solicited: bool,
+    /// Waits for earlier reads and atomics.
+    pub fence: bool,
+    /// For UD.
+    pub destination: Option<Destination>,
+    /// For XRC: the peer's shared receive queue.
+    pub xrc_queue: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReceiveRequest {
+    /// The card's own record of where the request came from.
+    pub tag: u32,
+    /// The shared queue that it came from.
+    pub shared: Option<u32>,
+    pub pd: u32,
+    pub segments: Segments,
+    /// A one-packet send of at most this many bytes goes into [`Received::inline`] instead.
+    pub inline_limit: u8,
+}
+
+/// A message that has consumed a receive request.
+#[derive(Clone, Copy, Debug)]
+pub struct Received<'a> {
+    /// An RDMA write with immediate data, rather than a send.
+    pub is_write: bool,
+    /// For UD this counts the 40 bytes of the routing header.
+    pub length: u32,
+    pub extra: Extra,
+    pub solicited: bool,
+    pub source_qp: u32,
+    pub pkey: u16,
+    pub route: &'a Route,
+    pub inline: Option<&'a [u8]>,
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Status {
+    LocalLength,
+    LocalQpOperation,
+    LocalProtection,
+    Flushed,
+    WindowBind,
+    BadResponse,
+    LocalAccess,
+    RemoteInvalidRequest,
+    RemoteAccess,
+    RemoteOperation,
+    RetriesExceeded,
+    RnrRetriesExceeded,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum QpEvent {
+    /// A packet came before the QP was ready to send.
+    Established,
+    SendQueueDrained,
+    /// A QP in error will take no more from its shared receive queue.
+    LastWqeReached,
+    Fatal,
+    InvalidRequest,
+    AccessViolation,
+}
+
+fn expose_segments(visitor: &mut Visitor, segments: &mut [Segment]) {
+    for Segment {
+        key,
+        address,
+        length,
+    } in segments
+    {
+        if let Some(key) = key {
+            expose(visitor, "lkey", key);
+            expose(visitor, "addr", address);
+            expose(visitor, "length", length);
+        }
+    }
+}
+
+/// A send request on its way from the card to the transport.
+pub struct Posted {
+    pub qp: u32,
+    pub request: SendRequest,
+}
+
+impl Step for Posted {
+    fn kind(&self) -> Kind {
+        Kind::WorkRequest
+    }
+
+    fn name(&self) -> String {
+        self.request.name.into()
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        visitor("qpn", &mut self.qp.into());
+        if let Operation::Write(remote, _)
+        | Operation::Read(remote)
+        | Operation::Atomic(remote, _) = &mut self.request.operation
+        {
+            expose(visitor, "raddr", &mut remote.address);
+            expose(visitor, "rkey", &mut remote.key);
+        }
+        expose_segments(visitor, &mut self.request.segments);
+    }
+}
+
+impl Step for ReceiveRequest {
+    fn kind(&self) -> Kind {
+        Kind::WorkRequest
+    }
+
+    fn name(&self) -> String {
+        "RECV".into()
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        expose_segments(visitor, &mut self.segments);
+    }
+}

@@ -1,0 +1,238 @@
+//! The virtual wire: a learning Ethernet switch whose full ports hold their senders back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use crate::clock::Time;
+use crate::ethernet::{EthernetHeader, MacAddress};
+use crate::hook::{Kind, Step, Visitor, expose};
+use crate::ib::{Train, roce};
+
+#[derive(Clone)]
+pub enum Frame {
+    /// One real frame, without its FCS.
+    Ethernet(Bytes),
+    /// RoCE packets that nothing has needed the bytes of.
+    Train(Train),
+}
+
+impl Frame {
+    /// Destination and source.
+    #[inline]
+    pub fn addresses(&self) -> (MacAddress, MacAddress) {
+        match self {
+            Self::Ethernet(bytes) => {
+                let header = EthernetHeader::read(bytes);
+                (header.destination(), header.source())
+            }
+            Self::Train(train) => (train.route.destination_mac, train.route.source_mac),
+        }
+    }
+
+    #[inline]
+    pub fn packets(&self) -> u64 {
+        match self {
+            Self::Ethernet(_) => 1,
+            Self::Train(train) => train.packets.into(),
+        }
+    }
+
+    /// The bytes of all its packets, without their FCS.
+    #[inline]
+    pub fn wire_size(&self) -> usize {
+        match self {
+            Self::Ethernet(bytes) => bytes.len(),
+            Self::Train(train) => train.wire_size(),
+        }
+    }
+
+    pub(crate) fn detach(&mut self) {
+        if let Self::Train(train) = self {
+            train.payload.detach();
+        }
+    }
+
+    fn decoded(&self) -> Option<Train> {
+        match self {
+            Self::Ethernet(bytes) => roce::decode(bytes)?.ok(),
+            Self::Train(train) => Some(train.clone()),
+        }
+    }
+}
+
+impl Step for Frame {
+    fn kind(&self) -> Kind {
+        Kind::Packet
+    }
+
+    fn name(&self) -> String {
+        self.decoded()
+            .map_or("ETHERNET", |train| train.header.body.name())
+            .into()
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        visitor("bytes", &mut (self.wire_size() as u64));
+        let Some(mut train) = self.decoded() else {
+            return;
+        };
+        let original = train.header;
+        expose(visitor, "dest_qp", &mut train.header.destination_qp);
+        expose(visitor, "psn", &mut train.header.psn);
+        expose(visitor, "pkey", &mut train.header.pkey);
+        if train.header != original {
+            *self = match self {
+                Self::Ethernet(_) => Self::Ethernet(train.cut().next().unwrap_or_default()),
+                Self::Train(_) => Self::Train(train),
+            };
+        }
+    }
+}
+
+/// Room that a waiting frame takes in its port, until this is dropped.
+pub struct Charge {
+    queued: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.queued.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Tally {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, packets: u64, bytes: usize) {
+        self.packets += packets;
+        self.bytes += bytes as u64;
+    }
+}
+
+/// What a node has put on the switch, and what the switch had for it.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Traffic {
+    pub sent: Tally,
+    pub received: Tally,
+    /// Frames that found the node's port overfull.
+    pub overflows: u64,
+}
+
+#[derive(Default)]
+struct Port {
+    queued: Arc<AtomicUsize>,
+    full_since: Option<Time>,
+    traffic: Traffic,
+}
+
+pub(crate) enum Hop {
+    Switch,
+    Loopback,
+}
+
+#[derive(Default)]
+pub(crate) struct Wire {
+    ports: Vec<Port>,
+    stations: FxHashMap<MacAddress, usize>,
+    in_flight: VecDeque<(usize, Hop, Frame)>,
+}
+
+impl Wire {
+    /// A port with this much waiting holds its senders back.
+    const FULL: usize = 1 << 20;
+    /// A port with this much waiting drops what comes.
+    const OVERFULL: usize = 8 << 20;
+    /// Charged for each frame beside its bytes, which bounds the number of small ones.
+    const FRAME_OVERHEAD: usize = 256;
+    const PAUSE: Duration = Duration::from_micros(100);
+    /// A port that stays full this long is stuck, and must not stall its senders for ever.
+    const STUCK: Duration = Duration::from_secs(2);
+    const MOST_STATIONS: usize = 8192;
+
+    pub fn add_port(&mut self) -> usize {
+        self.ports.push(Port::default());
+        self.ports.len() - 1
+    }
+
+    #[inline]
+    pub fn send(&mut self, from: usize, frame: Frame) {
+        self.in_flight.push_back((from, Hop::Switch, frame));
+    }
+
+    #[inline]
+    pub fn loop_back(&mut self, node: usize, frame: Frame) {
+        self.learn(frame.addresses().1, node);
+        self.in_flight.push_back((node, Hop::Loopback, frame));
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Option<(usize, Hop, Frame)> {
+        self.in_flight.pop_front()
+    }
+
+    /// Learns from a frame, and returns the port that it leaves by, or `None` to flood it.
+    pub fn forward(&mut self, from: usize, frame: &Frame) -> Option<usize> {
+        self.ports[from]
+            .traffic
+            .sent
+            .add(frame.packets(), frame.wire_size());
+        let (destination, source) = frame.addresses();
+        self.learn(source, from);
+        self.stations.get(&destination).copied()
+    }
+
+    fn learn(&mut self, station: MacAddress, port: usize) {
+        if self.stations.len() >= Self::MOST_STATIONS {
+            self.stations.clear();
+        }
+        if !station.is_multicast() {
+            self.stations.insert(station, port);
+        }
+    }
+
+    pub fn count_arrival(&mut self, node: usize, frame: &Frame) {
+        self.ports[node]
+            .traffic
+            .received
+            .add(frame.packets(), frame.wire_size());
+    }
+
+    #[inline]
+    pub fn pause_for(&mut self, destination: MacAddress, now: Time) -> Option<Duration> {
+        let port = &mut self.ports[*self.stations.get(&destination)?];
+        if port.queued.load(Ordering::Relaxed) < Self::FULL {
+            port.full_since = None;
+            return None;
+        }
+        (now < *port.full_since.get_or_insert(now) + Self::STUCK).then_some(Self::PAUSE)
+    }
+
+    pub fn reserve(&mut self, node: usize, bytes: usize) -> Option<Charge> {
+        let port = &mut self.ports[node];
+        if port.queued.load(Ordering::Relaxed) >= Self::OVERFULL {
+            port.traffic.overflows += 1;
+            return None;
+        }
+        let bytes = bytes + Self::FRAME_OVERHEAD;
+        port.queued.fetch_add(bytes, Ordering::Relaxed);
+        Some(Charge {
+            queued: port.queued.clone(),
+            bytes,
+        })
+    }
+
+    pub fn traffic(&self, node: usize) -> Traffic {
+        self.ports[node].traffic
+    }
+}

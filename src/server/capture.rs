@@ -1,0 +1,101 @@
+//! Writes the wire's frames as pcapng, on a thread of its own, so that the model never waits.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use firmware_model::clock::Time;
+use pcap_file::DataLink;
+use pcap_file::pcapng::PcapNgWriter;
+use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+
+/// The capture ends before it would pass this size.
+pub const CAPTURE_CAP: u64 = 1 << 30;
+/// It also ends if the disk falls this many frames behind.
+const MOST_QUEUED: usize = 1 << 18;
+/// No less than what pcapng adds to a frame.
+const BLOCK_OVERHEAD: u64 = 40;
+
+pub struct Capture {
+    /// `None` once the capture is cut. It then stays cut, so the file has no hole.
+    frames: Option<SyncSender<(Time, Bytes)>>,
+    size: u64,
+    writer: JoinHandle<io::Result<()>>,
+}
+
+impl Capture {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create(path)?;
+        let (frames, queue) = sync_channel(MOST_QUEUED);
+        let writer = thread::Builder::new()
+            .name("capture".into())
+            .spawn(|| write(file, queue))?;
+        Ok(Self {
+            frames: Some(frames),
+            size: 0,
+            writer,
+        })
+    }
+
+    pub fn record(&mut self, at: Time, frame: Bytes) {
+        self.size += frame.len() as u64 + BLOCK_OVERHEAD;
+        let is_full = self.size > CAPTURE_CAP;
+        self.frames
+            .take_if(|frames| is_full || frames.try_send((at, frame)).is_err());
+    }
+
+    /// Waits for the file to be written, and says whether it was cut.
+    pub fn finish(self) -> io::Result<bool> {
+        let was_cut = self.frames.is_none();
+        drop(self.frames);
+        self.writer
+            .join()
+            .map_err(|_| io::Error::other("the writer panicked"))??;
+        Ok(was_cut)
+    }
+}
+
+fn write(file: File, queue: Receiver<(Time, Bytes)>) -> io::Result<()> {
+    const NANOSECONDS: u8 = 9;
+    let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
+    let mut pcap = PcapNgWriter::new(BufWriter::with_capacity(1 << 20, file)).map_err(cause)?;
+    let options = vec![InterfaceDescriptionOption::IfTsResol(NANOSECONDS)];
+    let interface = InterfaceDescriptionBlock {
+        linktype: DataLink::ETHERNET,
+        snaplen: 0,
+        options,
+    };
+    pcap.write_pcapng_block(interface).map_err(cause)?;
+    loop {
+        // Flushing whenever the wire is quiet keeps the evidence if vrnic is killed.
+        pcap.get_mut().flush()?;
+        let Ok(first) = queue.recv() else {
+            return Ok(());
+        };
+        for (at, frame) in std::iter::once(first).chain(queue.try_iter()) {
+            let block = EnhancedPacketBlock {
+                interface_id: 0,
+                timestamp: started + at,
+                original_len: frame.len() as u32,
+                data: frame[..].into(),
+                options: Vec::new(),
+            };
+            pcap.write_pcapng_block(block).map_err(cause)?;
+        }
+    }
+}
+
+/// The crate's own message for a failed write does not say what failed.
+fn cause(error: pcap_file::PcapError) -> io::Error {
+    match error {
+        pcap_file::PcapError::IoError(error) => error,
+        other => io::Error::other(other),
+    }
+}

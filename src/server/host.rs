@@ -1,0 +1,205 @@
+//! Gives the lab what it lacks: a lock, the time, a thread for its timers, and its I/O.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use bytes::Bytes;
+use firmware_model::Lab;
+use firmware_model::clock::Time;
+use firmware_model::lab::Output;
+use firmware_model::wire::Charge;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::Event;
+use super::capture::Capture;
+use super::interrupts::Vectors;
+
+/// Where a node's outputs go.
+pub enum Outlet {
+    Card(Vectors),
+    /// `None` while no QEMU is connected.
+    Link(Option<UnboundedSender<(Bytes, Charge)>>),
+}
+
+struct Guarded {
+    lab: Lab,
+    /// When the pump will next look at the lab by itself; `None` for never.
+    pump_wakes: Option<Time>,
+    is_stopping: bool,
+}
+
+struct Outside {
+    outlets: Vec<Outlet>,
+    capture: Option<Capture>,
+    /// Swapped with the lab's list, so that neither allocates.
+    outputs: Vec<Output>,
+    errors: Vec<String>,
+}
+
+pub struct Host {
+    guarded: Mutex<Guarded>,
+    outside: Mutex<Outside>,
+    wake_pump: Condvar,
+    started: Instant,
+    events: UnboundedSender<Event>,
+}
+
+impl Host {
+    pub fn new(
+        lab: Lab,
+        outlets: Vec<Outlet>,
+        capture: Option<Capture>,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        Self {
+            guarded: Mutex::new(Guarded {
+                lab,
+                pump_wakes: None,
+                is_stopping: false,
+            }),
+            outside: Mutex::new(Outside {
+                outlets,
+                capture,
+                outputs: Vec::new(),
+                errors: Vec::new(),
+            }),
+            wake_pump: Condvar::new(),
+            started: Instant::now(),
+            events,
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    /// Gives the lab an input, and leaves any work that follows from it to the pump.
+    pub fn inspect<R>(&self, input: impl FnOnce(&mut Lab) -> R) -> R {
+        let mut guarded = self.guarded.lock();
+        guarded.lab.advance(self.now());
+        let result = input(&mut guarded.lab);
+        let due = guarded.lab.next_due();
+        let pump_is_late =
+            due.is_some_and(|due| guarded.pump_wakes.is_none_or(|wakes| due < wakes));
+        if pump_is_late {
+            guarded.pump_wakes = due;
+        }
+        self.release(guarded);
+        if pump_is_late {
+            self.wake_pump.notify_one();
+        }
+        result
+    }
+
+    /// Gives the lab an input, and runs one slice of the work that follows, which for a small
+    /// request is all of it: waking another thread would cost more than the request.
+    pub fn drive(&self, input: impl FnOnce(&mut Lab)) {
+        self.inspect(|lab| {
+            input(lab);
+            lab.run();
+        });
+    }
+
+    /// Runs timers, and the work that did not fit in other threads' slices, until the lab stops.
+    pub fn pump(&self) {
+        loop {
+            let mut guarded = self.guarded.lock();
+            if guarded.is_stopping {
+                return;
+            }
+            guarded.lab.advance(self.now());
+            guarded.pump_wakes = guarded.lab.next_due();
+            match guarded.pump_wakes {
+                None => self.wake_pump.wait(&mut guarded),
+                Some(due) if due > self.now() => {
+                    drop(self.wake_pump.wait_until(&mut guarded, self.started + due))
+                }
+                Some(_) => {
+                    self.contain(0, || guarded.lab.run());
+                    self.release(guarded);
+                }
+            }
+        }
+    }
+
+    /// Unlocks the lab, then does its I/O. The second lock is taken first, to keep the order.
+    fn release(&self, mut guarded: MutexGuard<Guarded>) {
+        if guarded.lab.outputs().is_empty() {
+            return MutexGuard::unlock_fair(guarded);
+        }
+        let mut outside = self.outside.lock();
+        let Outside {
+            outlets,
+            capture,
+            outputs,
+            ..
+        } = &mut *outside;
+        std::mem::swap(outputs, guarded.lab.outputs());
+        MutexGuard::unlock_fair(guarded);
+        for output in outputs.drain(..) {
+            match output {
+                Output::Interrupt { node, vector } => {
+                    if let Outlet::Card(vectors) = &mut outlets[node] {
+                        vectors.signal(vector);
+                    }
+                }
+                Output::Frame {
+                    node,
+                    bytes,
+                    charge,
+                } => {
+                    if let Outlet::Link(Some(link)) = &outlets[node] {
+                        link.send((bytes, charge)).ok();
+                    }
+                }
+                Output::Captured { at, bytes } => {
+                    if let Some(capture) = capture {
+                        capture.record(at, bytes);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn with_outlet(&self, node: usize, change: impl FnOnce(&mut Outlet)) {
+        change(&mut self.outside.lock().outlets[node]);
+    }
+
+    /// Runs `work`, and turns a panic of the model's into a failure of the run.
+    pub fn contain<R>(&self, node: usize, work: impl FnOnce() -> R) -> Option<R> {
+        let result = catch_unwind(AssertUnwindSafe(work));
+        result
+            .map_err(|_| self.fail(node, "the model panicked; this is a bug in vrnic".into()))
+            .ok()
+    }
+
+    pub fn report(&self, event: Event) {
+        self.events.send(event).ok();
+    }
+
+    pub fn fail(&self, node: usize, cause: String) {
+        const MOST_ERRORS: usize = 64;
+        let errors = &mut self.outside.lock().errors;
+        let line = format!("node {node}: {cause}");
+        if errors.len() < MOST_ERRORS && !errors.contains(&line) {
+            errors.push(line);
+        }
+        self.report(Event::Failed { node, cause });
+    }
+
+    /// Takes the errors so far, and the capture.
+    pub fn finish(&self) -> (Vec<String>, Option<Capture>) {
+        let mut outside = self.outside.lock();
+        (std::mem::take(&mut outside.errors), outside.capture.take())
+    }
+
+    pub fn stop(&self) {
+        self.guarded.lock().is_stopping = true;
+        self.wake_pump.notify_one();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.guarded.lock().is_stopping
+    }
+}
