@@ -113,7 +113,7 @@ impl Host {
             match guarded.pump_wakes {
                 None => self.wake_pump.wait(&mut guarded),
                 Some(due) if due > self.now() => {
-                    drop(self.wake_pump.wait_until(&mut guarded, self.started + due))
+                    self.wake_pump.wait_until(&mut guarded, self.started + due);
                 }
                 Some(_) => {
                     self.contain(0, || guarded.lab.run());

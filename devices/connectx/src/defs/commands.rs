@@ -185,7 +185,7 @@ layout! {
         other_criteria: [u8; 448] = 0x400;
     }
 
-    pub struct FteIn[0x1980] {
+    pub struct FteIn[0x1a00] {
         table_id: u32 = 0xa8, 24;
         flow_index: u32 = 0x100;
         group_id: u32 = 0x220;
