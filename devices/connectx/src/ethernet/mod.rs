@@ -56,10 +56,8 @@ impl Ethernet {
 fn next_state(current: QueueState, input: &WqMailbox) -> Result<QueueState, Refusal> {
     match (current, input.ctx().state()) {
         _ if current != input.current_state() => Err(Status::BAD_RES_STATE_ERR.into()),
-        (QueueState::RST | QueueState::RDY, next @ QueueState::RDY)
-        | (QueueState::RDY | QueueState::ERR, next @ (QueueState::ERR | QueueState::RST)) => {
-            Ok(next)
-        }
+        (QueueState::RST | QueueState::RDY, QueueState::RDY) => Ok(QueueState::RDY),
+        (_, next @ (QueueState::ERR | QueueState::RST)) => Ok(next),
         _ => Err(Status::BAD_PARAM_ERR.into()),
     }
 }

@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Runs rdma-core's own tests, unchanged, and prints one line for each.
+
+Each test has a process of its own, since one crash would end the stock runner.
+Arguments, if any, are parts of the names of the tests to run.
+"""
+
+import os
+import signal
+import sys
+import unittest
+
+SUITE = "/opt/rdma-core"
+SECONDS_PER_TEST = 120
+
+
+def load_tests():
+    sys.path[:0] = [SUITE, f"{SUITE}/tests"]
+    from args_parser import parser
+
+    sys.argv[1:] = ["--dev", os.environ["VRNIC_DEV"]]
+    parser.parse_args()
+    import tests
+
+    return flatten(unittest.defaultTestLoader.loadTestsFromModule(tests))
+
+
+def flatten(suite):
+    for item in suite:
+        if isinstance(item, unittest.TestSuite):
+            yield from flatten(item)
+        else:
+            yield item
+
+
+def outcome(test):
+    result = unittest.TestResult()
+    unittest.TestSuite([test]).run(result)
+    for _, traceback in result.errors + result.failures:
+        print(traceback, file=sys.stderr, flush=True)
+    if not result.wasSuccessful():
+        return "fail"
+    if result.skipped:
+        return "skip: " + " ".join(result.skipped[0][1].split())
+    return "pass"
+
+
+def run_apart(test):
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        signal.alarm(SECONDS_PER_TEST)
+        os.write(writer, outcome(test).encode())
+        os._exit(0)
+    os.close(writer)
+    _, status = os.waitpid(child, 0)
+    result = f"crash: wait status {status}" if status else os.read(reader, 4096).decode()
+    os.close(reader)
+    return result
+
+
+def main():
+    wanted = sys.argv[1:] or [""]
+    for test in load_tests():
+        name = test.id().removeprefix("tests.")
+        if any(part in name for part in wanted):
+            print(f"result\t{name}\t{run_apart(test)}", flush=True)
+
+
+main()
