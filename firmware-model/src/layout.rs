@@ -99,6 +99,17 @@ pub fn zero_extended<const N: usize>(bytes: &[u8]) -> [u8; N] {
     })
 }
 
+#[doc(hidden)]
+pub const fn assert_inside(mut fields: &[Field], bits: usize) {
+    while let [field, rest @ ..] = fields {
+        assert!(
+            field.offset + field.width <= bits,
+            "a field passes the end of its structure"
+        );
+        fields = rest;
+    }
+}
+
 /// Shows each numeric field in `bytes` to `visitor`, and keeps what it changes.
 /// The fields of embedded structures have dotted names.
 pub fn visit(fields: &[Field], bytes: &mut [u8], visitor: &mut Visitor) {
@@ -170,7 +181,7 @@ macro_rules! layout {
             }
         }
 
-        $(const _: () = assert!($offset + $crate::layout!(@width $type $(, $width)?) <= $bits);)*
+        const _: () = $crate::layout::assert_inside(<$name as $crate::layout::Value>::FIELDS, $bits);
 
         $crate::layout::paste! {
             impl $name {

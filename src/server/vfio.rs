@@ -54,12 +54,11 @@ pub fn serve(host: &Host, node: usize, listener: UnixListener) {
 }
 
 fn irqs(identity: &Identity) -> Vec<IrqInfo> {
-    let count = |index| {
-        if index == VFIO_PCI_MSIX_IRQ_INDEX {
-            identity.msix.vectors.into()
-        } else {
-            0
-        }
+    let count = |index| match index {
+        VFIO_PCI_MSIX_IRQ_INDEX => identity.msix.vectors.into(),
+        // QEMU warns if there is none. It is never signalled, since that would stop the guest.
+        VFIO_PCI_ERR_IRQ_INDEX => 1,
+        _ => 0,
     };
     (0..VFIO_PCI_NUM_IRQS)
         .map(|index| IrqInfo {

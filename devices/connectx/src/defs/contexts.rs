@@ -114,7 +114,8 @@ layout! {
         en_rinval: bool = 0x67;
         pd: u32 = 0x68, 24;
         start_addr: u64 = 0x80;
-        len: u64 = 0xc0;
+        /// The driver's `len`.
+        length: u64 = 0xc0;
         translations_octword_size: u32 = 0x1a0;
         log_page_size: u8 = 0x1da, 6;
     }

@@ -158,7 +158,7 @@ layout! {
         pd: bool = 0x78;
         start_addr: bool = 0x79;
         page_size: bool = 0x7e;
-        len: bool = 0x7f;
+        length: bool = 0x7f;
         xlt_offset_47_16: u32 = 0x80;
     }
 

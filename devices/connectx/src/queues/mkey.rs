@@ -39,7 +39,7 @@ fn key_of(mkc: &Mkc) -> Key {
         qp: Some(mkc.qpn()).filter(|&qpn| qpn != NONE_24),
         access: access(mkc),
         start: mkc.start_addr(),
-        length: (!mkc.length64()).then(|| mkc.len()),
+        length: (!mkc.length64()).then(|| mkc.length()),
         page_shift: mkc.log_page_size(),
         capacity: if mkc.access_mode_1_0() == AccessMode::MTT {
             octwords * 2
@@ -121,7 +121,7 @@ impl Hca {
             .with_pd(key.pd)
             .with_start_addr(key.start)
             .with_length64(key.length.is_none())
-            .with_len(key.length.unwrap_or(0))
+            .with_length(key.length.unwrap_or(0))
             .with_translations_octword_size(octwords as u32)
             .with_log_page_size(key.page_shift);
         Ok(MkeyMailbox::default().with_mkc(mkc).into())
@@ -193,7 +193,7 @@ pub fn run_umr(
         qp: from(umr.qpn()).qp,
         access: (old.access - changed_access) | (new.access & changed_access),
         start: from(umr.start_addr()).start,
-        length: from(umr.len()).length,
+        length: from(umr.length()).length,
         page_shift: from(umr.page_size()).page_shift,
         remote_invalidation: from(umr.en_rinval()).remote_invalidation,
         ..old

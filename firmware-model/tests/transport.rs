@@ -1,0 +1,322 @@
+//! The transports under conditions that a clean wire never shows.
+
+mod rig;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use firmware_model::backlog::GRACE;
+use firmware_model::clock::Time;
+use firmware_model::hook::{Decision, Hook, Kind, Step, Ticket};
+use firmware_model::ib::roce::Encapsulation;
+use firmware_model::ib::*;
+use rig::*;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const SEND: Operation = Operation::Send(Extra::None);
+
+fn remote(address: u64) -> Remote {
+    Remote { address, key: KEY }
+}
+
+fn rc() -> Rig {
+    Rig::new(connected(Service::Rc), Encapsulation::V2Ipv4)
+}
+
+/// A hook that decides on one kind of step.
+struct On<F> {
+    kind: Kind,
+    cuts_trains: bool,
+    decide: F,
+}
+
+impl<F: FnMut(usize, &mut dyn Step) -> Decision + Send> Hook for On<F> {
+    fn inspect(&mut self, _: Time, node: usize, step: &mut dyn Step) -> Decision {
+        if step.kind() == self.kind {
+            (self.decide)(node, step)
+        } else {
+            Decision::Pass
+        }
+    }
+
+    fn wants_packets(&self) -> bool {
+        self.cuts_trains
+    }
+}
+
+fn on_packets(
+    rig: &mut Rig,
+    decide: impl FnMut(usize, &mut dyn Step) -> Decision + Send + 'static,
+) {
+    rig.lab.set_hook(Box::new(On {
+        kind: Kind::Packet,
+        cuts_trains: true,
+        decide,
+    }));
+}
+
+/// Random requests over a wire that loses some packets and holds others back, to arrive late,
+/// out of order, and as duplicates of their own retries.
+fn survive_a_bad_wire(seed: u64) {
+    const REQUESTS: u32 = 40;
+    const SLOT: u64 = 96 << 10;
+    const COUNTER: u64 = MEMORY as u64 - 8;
+    let mut rng = Rng::with_seed(seed);
+    let service = rng.choice([Service::Rc, Service::Xrc]).unwrap();
+    let encapsulation = rng
+        .choice([
+            Encapsulation::V1,
+            Encapsulation::V2Ipv4,
+            Encapsulation::V2Ipv6,
+        ])
+        .unwrap();
+    let mut rig = Rig::new(connected(service), encapsulation);
+    let mut wire = rng.fork();
+    let decide = move |_, _: &mut dyn Step| match wire.u8(..100) {
+        0..4 => Decision::Drop,
+        4..8 => Decision::Hold(Ticket(wire.u64(..8))),
+        _ => Decision::Pass,
+    };
+    rig.lab.set_hook(Box::new(On {
+        kind: Kind::Packet,
+        cuts_trains: rng.bool(),
+        decide,
+    }));
+
+    let (mut transfers, mut atomics, mut receives) = (Vec::new(), Vec::new(), Vec::new());
+    for tag in 0..REQUESTS {
+        let (address, other) = (u64::from(tag) * SLOT, rng.u32(..SLOT as u32));
+        let length = rng.choice([0, 1, MTU, MTU + 1, 64 * MTU, other]).unwrap();
+        let operation = match rng.u8(..5) {
+            0 => Operation::Send(Extra::Immediate(tag)),
+            1 => Operation::Write(remote(address), None),
+            2 => Operation::Write(remote(address), Some(tag)),
+            3 => Operation::Read(remote(address)),
+            _ => {
+                atomics.push(address);
+                rig.post(
+                    tag,
+                    Operation::Atomic(remote(COUNTER), Atomic::FetchAdd(1)),
+                    address,
+                    8,
+                );
+                continue;
+            }
+        };
+        let mut data = vec![0; length as usize];
+        rng.fill(&mut data);
+        let source = usize::from(matches!(operation, Operation::Read(_)));
+        rig.lab.memory(source).write(address, &data).unwrap();
+        if matches!(operation, Operation::Send(_) | Operation::Write(_, Some(_))) {
+            rig.post_receive(tag, address, length);
+            receives.push((tag, Ok((length, Extra::Immediate(tag)))));
+        }
+        rig.post(tag, operation, address, length);
+        data.push(0); // The byte after the message stays as it was.
+        transfers.push((1 - source, address, data));
+    }
+    while rig.card(0).sent.len() < REQUESTS as usize {
+        assert!(rig.now < 60 * SECOND, "seed {seed} makes no progress");
+        rig.run_for(MILLISECOND);
+        rig.lab.release(Ticket(rng.u64(..8)));
+    }
+
+    assert_eq!(
+        rig.card(0).sent,
+        (0..REQUESTS).map(|tag| (tag, Ok(()))).collect::<Vec<_>>(),
+        "seed {seed}"
+    );
+    assert_eq!(rig.card(1).received, receives, "seed {seed}");
+    for (node, address, data) in transfers {
+        assert!(
+            rig.read(node, address, data.len() as u32) == data,
+            "seed {seed}, at {address:#x}"
+        );
+    }
+    assert_eq!(
+        rig.read(1, COUNTER, 8),
+        (atomics.len() as u64).to_le_bytes(),
+        "seed {seed}"
+    );
+    for (count, address) in (0u64..).zip(atomics) {
+        assert_eq!(rig.read(0, address, 8), count.to_le_bytes(), "seed {seed}");
+    }
+}
+
+#[test]
+fn each_request_completes_once_and_in_order_over_a_bad_wire() {
+    (0..200).for_each(survive_a_bad_wire);
+}
+
+#[test]
+fn retries_keep_their_times_and_giving_up_waits_for_the_floor() {
+    let mut rig = rc();
+    let packets = Arc::new(AtomicU64::new(0));
+    let counted = packets.clone();
+    on_packets(&mut rig, move |_, _| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Decision::Drop
+    });
+    rig.post(1, SEND, 0, 8);
+    rig.post(2, Operation::Local, 0, 0);
+    rig.run_for(Duration::from_nanos(4096 << 8) * 7);
+    assert_eq!(packets.load(Ordering::Relaxed), 8);
+    rig.run_for(2900 * MILLISECOND);
+    assert_eq!(rig.card(0).sent, []);
+    rig.run_for(200 * MILLISECOND);
+    assert_eq!(
+        rig.card(0).sent,
+        [(1, Err(Status::RetriesExceeded)), (2, Err(Status::Flushed))]
+    );
+    assert_eq!(rig.state(0), State::Error as u8);
+}
+
+#[test]
+fn a_late_receive_within_the_grace_needs_no_rnr_nak() {
+    let mut rig = Rig::new(
+        Attributes {
+            rnr_retry: 0,
+            ack_timeout: 20,
+            ..connected(Service::Rc)
+        },
+        Encapsulation::V1,
+    );
+    rig.lab.memory(0).write(0, b"patience").unwrap();
+    rig.post(1, SEND, 0, 8);
+    rig.run_for(GRACE / 2);
+    rig.post_receive(9, 64, 8);
+    rig.run_for(GRACE / 4);
+    assert_eq!(rig.card(0).sent, [(1, Ok(()))]);
+    assert_eq!(rig.read(1, 64, 8), b"patience");
+
+    rig.post(2, SEND, 0, 8);
+    rig.run_for(2 * GRACE);
+    assert_eq!(rig.card(0).sent[1], (2, Err(Status::RnrRetriesExceeded)));
+}
+
+#[test]
+fn endless_rnr_retries_outlast_the_floor() {
+    let mut rig = rc();
+    rig.post(1, Operation::Write(remote(0), Some(7)), 0, 100 * MTU);
+    rig.run_for(5 * SECOND);
+    assert!(rig.card(0).sent.is_empty() && rig.card(0).counters[Counter::RnrNaksReceived] > 1000);
+    rig.post_receive(9, 0, 0);
+    rig.run_for(10 * MILLISECOND);
+    assert_eq!(rig.card(0).sent, [(1, Ok(()))]);
+    assert_eq!(
+        rig.card(1).received,
+        [(9, Ok((100 * MTU, Extra::Immediate(7))))]
+    );
+}
+
+#[test]
+fn uc_loses_the_message_that_lacks_a_packet_and_keeps_its_receive() {
+    let mut rig = Rig::new(connected(Service::Uc), Encapsulation::V2Ipv6);
+    let mut count = 0;
+    on_packets(&mut rig, move |_, _| {
+        count += 1;
+        if count == 2 {
+            Decision::Drop
+        } else {
+            Decision::Pass
+        }
+    });
+    rig.post_receive(9, 0, 4 * MTU);
+    rig.post(1, SEND, 0, 3 * MTU);
+    rig.post(2, SEND, 0, 2 * MTU);
+    rig.run_for(MILLISECOND);
+    assert_eq!(rig.card(0).sent, [(1, Ok(())), (2, Ok(()))]);
+    assert_eq!(rig.card(1).received, [(9, Ok((2 * MTU, Extra::None)))]);
+}
+
+#[test]
+fn a_refused_request_fails_after_the_read_before_it_completes() {
+    let mut rig = rc();
+    rig.post_receive(9, 0, 8);
+    rig.post(1, Operation::Read(remote(0)), 0, 200 * MTU);
+    rig.post(2, Operation::Write(remote(MEMORY as u64 - 4), None), 0, 8);
+    rig.post(3, SEND, 0, 8);
+    rig.run_for(MILLISECOND);
+    assert_eq!(
+        rig.card(0).sent,
+        [
+            (1, Ok(())),
+            (2, Err(Status::RemoteAccess)),
+            (3, Err(Status::Flushed))
+        ]
+    );
+    assert_eq!(rig.card(1).events, [QpEvent::AccessViolation]);
+    assert_eq!(rig.card(1).received, [(9, Err(Status::Flushed))]);
+}
+
+#[test]
+fn an_invalidation_waits_until_no_retry_can_need_the_key() {
+    let mut rig = rc();
+    let mut is_first = true;
+    on_packets(&mut rig, move |_, _| {
+        if std::mem::take(&mut is_first) {
+            Decision::Drop
+        } else {
+            Decision::Pass
+        }
+    });
+    rig.post(1, Operation::Write(remote(0), None), 0, 8);
+    rig.post(2, Operation::Local, 0, 0);
+    rig.post(3, Operation::Write(remote(0), None), 0, 8);
+    rig.run_for(10 * MILLISECOND);
+    assert_eq!(
+        rig.card(0).sent,
+        [(1, Ok(())), (2, Ok(())), (3, Err(Status::LocalProtection))]
+    );
+}
+
+#[test]
+fn a_draining_qp_finishes_what_it_has_started_and_no_more() {
+    let mut rig = rc();
+    rig.post(1, SEND, 0, 8);
+    rig.run_for(MILLISECOND / 2);
+    rig.move_to(0, State::Draining);
+    rig.post(2, Operation::Write(remote(0), None), 0, 8);
+    rig.run_for(MILLISECOND / 4);
+    assert_eq!(rig.card(0).events, []);
+    rig.post_receive(9, 0, 8);
+    rig.run_for(MILLISECOND);
+    assert_eq!(
+        (rig.state(0), rig.card(0).sent.len()),
+        (State::Drained as u8, 1)
+    );
+    assert_eq!(rig.card(0).events, [QpEvent::SendQueueDrained]);
+    rig.move_to(0, State::ReadyToSend);
+    rig.run_for(MILLISECOND);
+    assert_eq!(rig.card(0).sent, [(1, Ok(())), (2, Ok(()))]);
+}
+
+#[test]
+fn a_held_request_stalls_its_queue_and_goes_on_as_the_hook_changed_it() {
+    let mut rig = rc();
+    let mut is_first = true;
+    let decide = move |_, step: &mut dyn Step| {
+        if !std::mem::take(&mut is_first) {
+            return Decision::Pass;
+        }
+        step.visit(&mut |name, value| *value += if name == "raddr" { 100 } else { 0 });
+        Decision::Hold(Ticket(1))
+    };
+    rig.lab.set_hook(Box::new(On {
+        kind: Kind::WorkRequest,
+        cuts_trains: false,
+        decide,
+    }));
+    rig.lab.memory(0).write(0, b"moved").unwrap();
+    rig.post(1, Operation::Write(remote(0), None), 0, 5);
+    rig.post(2, Operation::Write(remote(200), None), 0, 5);
+    rig.run_for(SECOND);
+    assert_eq!(rig.card(0).sent, []);
+    rig.lab.release(Ticket(1));
+    rig.run_for(MILLISECOND);
+    assert_eq!(rig.card(0).sent, [(1, Ok(())), (2, Ok(()))]);
+    assert_eq!(rig.read(1, 100, 5), b"moved");
+}
