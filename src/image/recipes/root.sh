@@ -6,7 +6,7 @@ packages=(
   util-linux xz-utils
   e2fsprogs kmod nvme-cli pciutils strace
   ethtool iperf3 iproute2 iputils-ping tcpdump
-  ibverbs-providers ibverbs-utils infiniband-diags perftest rdma-core rdmacm-utils
+  ibverbs-providers ibverbs-utils infiniband-diags opensm perftest rdma-core rdmacm-utils
   python3 python3-pyverbs
   gcc libc6-dev libibverbs-dev librdmacm-dev make
 )
