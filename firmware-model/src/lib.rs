@@ -16,6 +16,7 @@ pub mod memory;
 pub mod payload;
 pub mod pci;
 pub mod ring;
+pub mod subnet;
 pub mod table;
 pub mod wire;
 
