@@ -54,7 +54,9 @@ def run_apart(test):
         os._exit(0)
     os.close(writer)
     _, status = os.waitpid(child, 0)
-    result = f"crash: wait status {status}" if status else os.read(reader, 4096).decode()
+    result = (
+        f"crash: wait status {status}" if status else os.read(reader, 4096).decode()
+    )
     os.close(reader)
     return result
 
