@@ -2,15 +2,14 @@
 
 mod common;
 
-use std::{env, fs};
+use std::fs;
 
-use common::{Run, repository};
+use common::{Run, matrix, repository};
 
 #[test]
 fn the_suite_gives_its_expected_results() {
-    let model = env::var("VRNIC_TEST_MODEL").unwrap_or("connectx5".into());
-    let kernel = env::var("VRNIC_TEST_KERNEL").unwrap_or("6.12".into());
-    let run = Run::on(&model).kernel(&kernel).share("tests/rdma_core");
+    let (model, kernel) = (matrix::model(), matrix::kernel());
+    let run = Run::in_matrix().share("tests/rdma_core");
     let outcome = run
         .script("echo \"# Taken on Linux $(uname -r)\"; ./run_suite.py")
         .passes();

@@ -1,4 +1,4 @@
-//! Real guests earn each verdict. They use Soft-RoCE, so that only the testbed is under test.
+//! Real guests earn each verdict. Most use Soft-RoCE, so that only the testbed is under test.
 
 mod common;
 
@@ -100,6 +100,24 @@ fn a_guest_that_never_reaches_user_space_is_no_boot() {
     let outcome = one_guest("true").lab("boot_timeout: 0.1").finish();
     let outcome = outcome.expect("no-boot", 125).because("user space");
     assert!(outcome.read("junit.xml").contains(r#"errors="1""#));
+}
+
+/// The card has no cable module to read.
+#[test]
+fn a_failure_after_an_emulator_gap_proves_nothing_unless_it_is_waived() {
+    let read_module = || Run::on("connectx5").script("ethtool --module-info $VRNIC_NETDEV");
+    let run = read_module();
+    let output = run.process().output().unwrap();
+    let outcome = run.outcome_with_gaps(output).expect("emulator-gap", 125);
+    let gaps = outcome.report["gaps"].as_array().unwrap();
+    let names: Vec<_> = gaps.iter().map(|gap| &gap["name"]).collect();
+    assert!(outcome.stderr.contains(names[0].as_str().unwrap()));
+
+    let waiver = serde_json::json!({"waive": {"gaps": names}});
+    let outcome = read_module().lab(&waiver.to_string()).finish();
+    let outcome = outcome.expect("failed", 1);
+    assert_eq!(outcome.report["gaps"][0]["waived"], true);
+    assert_eq!(outcome.report["waivers"]["gaps"], waiver["waive"]["gaps"]);
 }
 
 #[test]

@@ -7,6 +7,9 @@
 
 #![allow(dead_code)] // Each test file uses its own part of this.
 
+pub mod checks;
+pub mod matrix;
+
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};

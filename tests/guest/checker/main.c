@@ -1,0 +1,103 @@
+#include "check.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "usage: verbs-check [-d DEVICE] [-g GID-INDEX] TEST[,TEST...] [SERVER]\n"
+    "       verbs-check -p | -l    list the tests for a pair, or for a lone process\n"
+    "The defaults are $VRNIC_DEV and $VRNIC_GID.\n";
+
+static const struct test *const lists[] = {transfer_tests, atomic_tests, datagram_tests,
+                                           lone_tests};
+static const char *test_name = "setting up";
+static char attempt[200];
+
+void trying(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(attempt, sizeof attempt, format, arguments);
+    va_end(arguments);
+}
+
+void fail(const char *file, int line, const char *format, ...) {
+    int cause = errno;
+    fprintf(stderr, "verbs-check: %s [%s]: %s:%d: ", test_name, attempt, file, line);
+    va_list arguments;
+    va_start(arguments, format);
+    errno = cause;
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    exit(1);
+}
+
+void require_equal(const char *file, int line, const char *what, uint64_t found, uint64_t wanted) {
+    if (found != wanted)
+        fail(file, line, "%s is %#" PRIx64 ", not %#" PRIx64, what, found, wanted);
+}
+
+double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static void list_tests(bool lone) {
+    for (size_t i = 0; i < COUNT(lists); i++)
+        if ((lists[i] == lone_tests) == lone)
+            for (const struct test *test = lists[i]; test->name; test++)
+                puts(test->name);
+}
+
+static void run_test(const char *name, const char *server) {
+    test_name = name;
+    attempt[0] = '\0';
+    for (size_t i = 0; i < COUNT(lists); i++) {
+        for (const struct test *test = lists[i]; test->name; test++) {
+            if (strcmp(test->name, name))
+                continue;
+            if (lists[i] != lone_tests)
+                find_peer(server);
+            test->run(test);
+            printf("verbs-check: %s passed\n", name);
+            return;
+        }
+    }
+    FAIL("there is no such test");
+}
+
+int main(int argc, char **argv) {
+    const char *device = getenv("VRNIC_DEV"), *gid_index = getenv("VRNIC_GID");
+    for (int option; (option = getopt(argc, argv, "d:g:pl")) != -1;) {
+        switch (option) {
+        case 'd':
+            device = optarg;
+            break;
+        case 'g':
+            gid_index = optarg;
+            break;
+        case 'p':
+        case 'l':
+            list_tests(option == 'l');
+            return 0;
+        default:
+            fputs(usage, stderr);
+            return 2;
+        }
+    }
+    if (!device || !gid_index || !*gid_index || argc - optind < 1 || argc - optind > 2) {
+        fputs(usage, stderr);
+        return 2;
+    }
+
+    setlinebuf(stdout);
+    open_card(device, atoi(gid_index));
+    for (char *names = argv[optind]; names;)
+        run_test(strsep(&names, ","), argv[optind + 1]);
+    return 0;
+}

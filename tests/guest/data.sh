@@ -1,0 +1,10 @@
+#!/bin/bash
+# Every test of verbs-check that has two sides, between two guests or in one.
+# shellcheck source=tests/guest/harness.sh
+source ./harness.sh
+
+tests=$(./verbs-check -p) || exit
+for name in $tests; do
+  check "$name" same ./verbs-check "$name"
+done
+finish

@@ -1,0 +1,53 @@
+#!/bin/bash
+# The programs of rdma-core and perftest, between two guests or in one.
+# shellcheck source=tests/guest/harness.sh
+source ./harness.sh
+
+if is_full; then rounds=1000; else rounds=100; fi
+
+# With -c a pingpong server names the pages that differ, but still exits with 0.
+pingpong() {
+  same "$@" -d "$VRNIC_DEV" -g "$VRNIC_GID" -n $rounds | tee /tmp/output
+  [[ $(</tmp/output) != *'invalid data'* ]]
+}
+
+# rping too exits with 0 after some errors, so count the pings that came back.
+rpings() {
+  local options=(-a "$1" -V -v -C 20 -S 100)
+  pair rping -s "${options[@]}" -- rping -c "${options[@]}" >/tmp/output
+  local sides=1
+  if is_loopback; then sides=2; fi
+  (($(grep -c 'ping data: rdma-ping-' /tmp/output) == 20 * sides))
+}
+
+measures() {
+  perftest "$@" --iters $rounds | tee /tmp/output
+  if is_loopback || ! is_server; then grep -qE "^ [0-9]+ +$rounds " /tmp/output; fi
+}
+
+for events in "" --events; do
+  for kind in rc uc srq; do
+    check "ibv_${kind}_pingpong $events" pingpong "ibv_${kind}_pingpong" -c -s 16385 $events
+  done
+  check "ibv_ud_pingpong $events" pingpong ibv_ud_pingpong -c $events
+  check "ibv_xsrq_pingpong $events" pingpong ibv_xsrq_pingpong $events
+done
+
+check "rping, IPv4" rpings "$(server_address)"
+check "rping, IPv6" rpings "$(server_address6)"
+check ucmatose pair ucmatose -c 4 -- ucmatose -c 4 -s "$(server_address)"
+
+for verb in send write read atomic; do
+  check "ib_${verb}_lat" measures "ib_${verb}_lat"
+  check "ib_${verb}_bw" measures "ib_${verb}_bw"
+done
+check "ib_atomic_bw, compare and swap" measures ib_atomic_bw --atomic_type CMP_AND_SWAP
+check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
+if is_full; then
+  check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
+  check "ib_send_bw with events" measures ib_send_bw --events
+  for transport in UC UD XRC; do
+    check "ib_send_lat, $transport" measures ib_send_lat --connection $transport
+  done
+fi
+finish
