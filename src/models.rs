@@ -3,21 +3,35 @@
 use std::fmt;
 use std::str::FromStr;
 
+use connectx::{ConnectX, LinkLayer};
 use firmware_model::Card;
 use firmware_model::ethernet::MacAddress;
+use tavor::{Generation, InfiniHost};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Model {
     Connectx5,
+    Connectx5Ib,
+    Tavor,
+    Arbel,
     SoftRoce,
 }
 
 impl Model {
-    pub const ALL: &[Model] = &[Self::Connectx5, Self::SoftRoce];
+    pub const ALL: &[Model] = &[
+        Self::Connectx5,
+        Self::Connectx5Ib,
+        Self::Tavor,
+        Self::Arbel,
+        Self::SoftRoce,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Connectx5 => "connectx5",
+            Self::Connectx5Ib => "connectx5-ib",
+            Self::Tavor => "tavor",
+            Self::Arbel => "arbel",
             Self::SoftRoce => "soft-roce",
         }
     }
@@ -25,6 +39,9 @@ impl Model {
     pub fn summary(self) -> &'static str {
         match self {
             Self::Connectx5 => "Mellanox ConnectX-5, 100 GbE, RoCE v1 and v2",
+            Self::Connectx5Ib => "Mellanox ConnectX-5, EDR InfiniBand",
+            Self::Tavor => "Mellanox InfiniHost MT23108, SDR InfiniBand",
+            Self::Arbel => "Mellanox InfiniHost III MT25208, mem-free, DDR InfiniBand",
             Self::SoftRoce => "Linux's software RoCE v2 over virtio-net: an independent peer",
         }
     }
@@ -34,18 +51,36 @@ impl Model {
         self.card(MacAddress::default()).is_some()
     }
 
+    pub fn is_infiniband(self) -> bool {
+        self.card(MacAddress::default())
+            .is_some_and(|card| card.hca().is_some())
+    }
+
+    /// `false` for a conventional PCI card.
+    pub fn is_express(self) -> bool {
+        self.card(MacAddress::default())
+            .is_none_or(|card| card.identity().express.is_some())
+    }
+
     pub fn guest_modules(self) -> &'static [&'static str] {
         match self {
             Self::Connectx5 => &["mlx5_core", "mlx5_ib"],
+            Self::Connectx5Ib => &["mlx5_core", "mlx5_ib", "ib_ipoib", "ib_umad", "rdma_ucm"],
+            Self::Tavor | Self::Arbel => {
+                &["ib_mthca", "ib_uverbs", "ib_ipoib", "ib_umad", "rdma_ucm"]
+            }
             Self::SoftRoce => &["virtio_net", "rdma_rxe"],
         }
     }
 
     pub(crate) fn card(self, mac: MacAddress) -> Option<Box<dyn Card>> {
-        match self {
-            Self::Connectx5 => Some(Box::new(connectx::ConnectX::new(mac))),
-            Self::SoftRoce => None,
-        }
+        Some(match self {
+            Self::Connectx5 => Box::new(ConnectX::new(mac, LinkLayer::Ethernet)),
+            Self::Connectx5Ib => Box::new(ConnectX::new(mac, LinkLayer::InfiniBand)),
+            Self::Tavor => Box::new(InfiniHost::new(mac, Generation::Tavor)),
+            Self::Arbel => Box::new(InfiniHost::new(mac, Generation::Arbel)),
+            Self::SoftRoce => return None,
+        })
     }
 }
 

@@ -24,6 +24,8 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, capture: bool) -> Resul
     let sockets = host::socket_folder()?;
     let (server, mut events) = Server::start(Options {
         models: lab.models(),
+        topology: Default::default(),
+        switch_of: vec![0; lab.models().len()],
         socket_dir: sockets.path().to_owned(),
         capture: evidence
             .as_ref()

@@ -9,12 +9,15 @@ use crate::ethernet::MacAddress;
 use crate::hook::{Decision, Gated, Step};
 use crate::lab::{Output, Settings, Shared};
 use crate::memory::GuestMemory;
-use crate::pci::{Identity, Interrupt};
+use crate::pci::{ConfigSpace, Identity, Interrupt};
+use crate::subnet::{Hca, PortEvent};
 use crate::wire::{Charge, Frame};
 
 /// One PCI function's behaviour. The lab supplies its config space, memory and interrupts.
 pub trait Card: Send {
     fn identity(&self) -> Identity;
+    /// What the card is to an InfiniBand subnet; `None` if its port is Ethernet.
+    fn hca(&self) -> Option<Hca>;
     /// The little-endian value of the `size` bytes at `offset`; `size` is 1 to 8.
     fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, size: usize) -> u64;
     fn write(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]);
@@ -22,6 +25,8 @@ pub trait Card: Send {
     fn reset(&mut self);
     /// Takes a frame from the wire. A train that is kept must first be detached.
     fn receive(&mut self, cx: &mut Context, frame: Frame);
+    /// Hears what the subnet has done to its InfiniBand port.
+    fn port_changed(&mut self, cx: &mut Context, event: PortEvent);
     fn run(&mut self, cx: &mut Context, task: Task);
     /// Goes on with a step that [`Context::gate`] held.
     fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>);
@@ -30,6 +35,8 @@ pub trait Card: Send {
 /// A card's view of the lab during one step.
 pub struct Context<'a> {
     pub memory: &'a GuestMemory,
+    pub(crate) config: &'a mut ConfigSpace,
+    pub(crate) is_infiniband: bool,
     pub(crate) node: usize,
     pub(crate) lab: &'a mut Shared,
 }
@@ -61,20 +68,35 @@ impl Context<'_> {
         self.lab.gate.decide(self.lab.clock.now(), self.node, step) == Decision::Pass
     }
 
-    /// Sends an MSI-X message.
-    pub fn interrupt(&mut self, vector: u16) {
-        if let Some(interrupt) = self.gate(Interrupt { vector }).passed() {
+    pub fn interrupt(&mut self, interrupt: Interrupt) {
+        if let Some(interrupt) = self.gate(interrupt).passed() {
             self.signal(interrupt);
         }
     }
 
-    pub(crate) fn signal(&mut self, Interrupt { vector }: Interrupt) {
-        if self.memory.is_bus_master() {
-            self.lab.outputs.push(Output::Interrupt {
-                node: self.node,
-                vector,
-            });
+    pub(crate) fn signal(&mut self, interrupt: Interrupt) {
+        match interrupt {
+            Interrupt::Msix(vector) if self.memory.is_bus_master() => {
+                self.lab.outputs.push(Output::Msix {
+                    node: self.node,
+                    vector,
+                });
+            }
+            Interrupt::Msix(_) => {}
+            Interrupt::Intx => self.set_intx(true),
         }
+    }
+
+    pub fn clear_intx(&mut self) {
+        self.set_intx(false);
+    }
+
+    fn set_intx(&mut self, is_pending: bool) {
+        self.config.set_intx_pending(is_pending);
+        self.lab.outputs.push(Output::Intx {
+            node: self.node,
+            is_asserted: self.config.asserts_intx(),
+        });
     }
 
     /// Puts a frame on the wire. It arrives before any other task runs.
@@ -92,7 +114,9 @@ impl Context<'_> {
     /// How long to hold back traffic for `destination`, if its port is full.
     #[inline]
     pub fn pause_for(&mut self, destination: MacAddress) -> Option<Duration> {
-        self.lab.wire.pause_for(destination, self.lab.clock.now())
+        self.lab
+            .wire
+            .pause_for(self.lab.wire.port_of(destination)?, self.lab.clock.now())
     }
 
     /// Takes room in this card's port for a frame that must wait, if there is any.

@@ -19,6 +19,17 @@ bitflags::bitflags! {
     }
 }
 
+impl Access {
+    /// From the bits for local read and write, remote read and write, and atomics.
+    pub fn of_bits(bits: [bool; 5]) -> Self {
+        Self::all()
+            .iter()
+            .zip(bits)
+            .filter_map(|(access, is_set)| is_set.then_some(access))
+            .collect()
+    }
+}
+
 /// A range of memory, as a work request names it.
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
 pub struct Segment {
@@ -57,8 +68,8 @@ pub enum KeyError {
     Denied(u32),
     #[error("the range is outside key {0:#x}")]
     OutOfBounds(u32),
-    #[error("key {0:#x} has no room for the translation entries")]
-    NoRoom(u32),
+    #[error("the key has no room for the translation entries")]
+    NoRoom,
     #[error("the scatter list is too short")]
     TooShort,
     #[error(transparent)]
@@ -106,8 +117,10 @@ pub struct Key {
     pub remote_invalidation: bool,
 }
 
-/// A card's keys. A key is its index, shifted left by 8, plus its variant.
+/// A card's keys.
 pub struct Keys {
+    /// A key is its index, shifted left by this, plus its variant.
+    variant_bits: u32,
     table: Table<(Key, Translation)>,
     entries: usize,
 }
@@ -122,11 +135,31 @@ impl Keys {
     /// Stands for a page that was never written; no guest maps it.
     const MISSING_PAGE: u64 = 1 << 63;
 
+    /// For a card that picks each key's index, and leaves its low byte to the driver.
     pub fn new(indexes: Range<u32>) -> Self {
         Self {
+            variant_bits: 8,
             table: Table::new(indexes),
             entries: 0,
         }
+    }
+
+    /// For a driver that picks whole keys. Each is its own index.
+    pub fn named_by_driver(most: u32) -> Self {
+        Self {
+            variant_bits: 0,
+            ..Self::new(0..most)
+        }
+    }
+
+    /// Adds a key with no translation entries yet. `false` if it exists or the table is full.
+    pub fn insert_at(&mut self, index: u32, key: Key, is_physical: bool) -> bool {
+        let translation = if is_physical {
+            Translation::Physical
+        } else {
+            Translation::Pages(Vec::new())
+        };
+        self.table.insert_at(index, (key, translation))
     }
 
     /// Returns the new key's index, or `None` if the table is full.
@@ -154,16 +187,13 @@ impl Keys {
     /// Makes room for translation entries up to `end`. Storage grows only as it is written,
     /// since drivers keep thousands of large empty keys.
     fn grow(&mut self, index: u32, end: usize) -> Result<&mut Translation, KeyError> {
-        let (key, translation) = self
-            .table
-            .get_mut(index)
-            .ok_or(KeyError::Invalid(index << 8))?;
+        let (key, translation) = self.table.get_mut(index).ok_or(KeyError::NoRoom)?;
         let added = end.saturating_sub(translation.entries());
         if end > key.capacity || self.entries + added > Self::MOST_ENTRIES {
-            return Err(KeyError::NoRoom(index << 8));
+            return Err(KeyError::NoRoom);
         }
         match translation {
-            Translation::Physical => return Err(KeyError::NoRoom(index << 8)),
+            Translation::Physical => return Err(KeyError::NoRoom),
             Translation::Pages(pages) => pages.resize(pages.len() + added, Self::MISSING_PAGE),
             Translation::Indirect(list) => list.resize(list.len() + added, Default::default()),
         }
@@ -179,7 +209,7 @@ impl Keys {
         new: impl ExactSizeIterator<Item = u64>,
     ) -> Result<(), KeyError> {
         let Translation::Pages(pages) = self.grow(index, first + new.len())? else {
-            return Err(KeyError::NoRoom(index << 8));
+            return Err(KeyError::NoRoom);
         };
         pages[first..]
             .iter_mut()
@@ -196,7 +226,7 @@ impl Keys {
         new: impl ExactSizeIterator<Item = Segment>,
     ) -> Result<(), KeyError> {
         let Translation::Indirect(list) = self.grow(index, first + new.len())? else {
-            return Err(KeyError::NoRoom(index << 8));
+            return Err(KeyError::NoRoom);
         };
         list[first..]
             .iter_mut()
@@ -212,8 +242,11 @@ impl Keys {
 
     #[inline]
     fn owned(&self, key: u32, claim: Claim) -> Result<&(Key, Translation), KeyError> {
-        let entry @ (found, _) = self.table.get(key >> 8).ok_or(KeyError::Invalid(key))?;
-        if !found.valid || found.variant != key as u8 {
+        let entry @ (found, _) = self
+            .table
+            .get(key >> self.variant_bits)
+            .ok_or(KeyError::Invalid(key))?;
+        if !found.valid || u32::from(found.variant) != key % (1 << self.variant_bits) {
             return Err(KeyError::Invalid(key));
         }
         if claim.pd.is_some_and(|pd| pd != found.pd) || found.qp.is_some_and(|qp| qp != claim.qp) {
@@ -249,7 +282,9 @@ impl Keys {
         if !self.owned(key, claim)?.0.remote_invalidation {
             return Err(KeyError::Denied(key));
         }
-        let found = self.get_mut(key >> 8).ok_or(KeyError::Invalid(key))?;
+        let found = self
+            .get_mut(key >> self.variant_bits)
+            .ok_or(KeyError::Invalid(key))?;
         (found.valid, found.qp) = (false, None);
         Ok(())
     }
@@ -355,6 +390,28 @@ impl Keys {
         let mut refer = |address, len| memory.refer(address, len, &mut payload);
         self.translate(claim, segments, offset, len, &mut refer)
             .map(|()| payload)
+    }
+
+    /// Fills `data` from `address` of `key`.
+    #[inline]
+    pub fn read(
+        &self,
+        memory: &GuestMemory,
+        claim: Claim,
+        key: u32,
+        address: u64,
+        data: &mut [u8],
+    ) -> Result<(), KeyError> {
+        let segment = Segment {
+            key: Some(key),
+            address,
+            length: data.len() as u32,
+        };
+        let mut done = 0;
+        self.translate(claim, &[segment], 0, data.len(), &mut |address, len| {
+            done += len;
+            memory.read(address, &mut data[done - len..done])
+        })
     }
 
     /// Copies all of `source` to `offset` into `segments`.

@@ -1,9 +1,10 @@
-//! A PCI Express function: config space, with MSI-X and function-level reset.
+//! A PCI function: config space, with MSI-X, the INTx pin and function-level reset.
 
 use crate::card::{Card, Context};
 use crate::hook::{Kind, Step, Visitor, expose};
 
-pub const CONFIG_SIZE: usize = 4096;
+const CONFIG_SIZE: usize = 4096;
+const CONVENTIONAL_CONFIG_SIZE: usize = 256;
 
 /// A 64-bit memory BAR, which also takes the slot after `index`.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +31,13 @@ pub struct Register {
 }
 
 #[derive(Clone, Copy, Debug)]
+pub struct Express {
+    pub generation: u8,
+    pub lanes: u8,
+    pub has_function_reset: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub vendor: u16,
     pub device: u16,
@@ -38,13 +46,28 @@ pub struct Identity {
     pub class: u32,
     pub bars: &'static [Bar],
     pub msix: Msix,
-    /// The PCI Express generation and the number of lanes.
-    pub link: (u8, u8),
+    pub has_intx: bool,
+    /// `None` for conventional PCI.
+    pub express: Option<Express>,
     /// The dwords after the header of a vendor-specific capability; empty for none.
     pub vendor_registers: &'static [Register],
 }
 
+impl Identity {
+    pub fn config_size(&self) -> usize {
+        if self.express.is_some() {
+            CONFIG_SIZE
+        } else {
+            CONVENTIONAL_CONFIG_SIZE
+        }
+    }
+}
+
 const COMMAND: usize = 0x04;
+/// The command register's high byte, and its bit that disables INTx.
+const INTX_DISABLE: (usize, u8) = (0x05, 1 << 2);
+/// The status register's low byte, and its bit that shows a pending INTx.
+const INTX_STATUS: (usize, u8) = (0x06, 1 << 3);
 const BUS_MASTER: u8 = 1 << 2;
 const EXPRESS: usize = 0x60;
 const MSIX: usize = 0x9c;
@@ -53,6 +76,7 @@ const VENDOR: usize = 0xc0;
 const RESET_BYTE: usize = EXPRESS + 9;
 
 pub(crate) struct ConfigSpace {
+    has_function_reset: bool,
     bytes: Box<[u8; CONFIG_SIZE]>,
     writable: Box<[u8; CONFIG_SIZE]>,
 }
@@ -60,11 +84,16 @@ pub(crate) struct ConfigSpace {
 impl ConfigSpace {
     pub fn new(identity: &Identity) -> Self {
         let mut space = Self {
+            has_function_reset: identity
+                .express
+                .is_some_and(|express| express.has_function_reset),
             bytes: Box::new([0; CONFIG_SIZE]),
             writable: Box::new([0; CONFIG_SIZE]),
         };
         space.define_header(identity);
-        space.define_express(identity.link);
+        if let Some(express) = identity.express {
+            space.define_express(express);
+        }
         space.define_msix(identity);
         space.define_vendor(identity.vendor_registers);
         space
@@ -93,18 +122,29 @@ impl ConfigSpace {
             self.define(offset + 4, 0, (mask >> 32) as u32);
         }
         self.define(0x2c, u32::from(identity.subsystem) << 16 | vendor, 0);
-        self.define(0x34, EXPRESS as u32, 0);
-        self.define(0x3c, 0, 0xff); // Interrupt line.
+        self.define(0x34, identity.express.map_or(MSIX, |_| EXPRESS) as u32, 0);
+        self.define(0x3c, u32::from(identity.has_intx) << 8, 0xff); // Interrupt pin and line.
     }
 
-    fn define_express(&mut self, (generation, lanes): (u8, u8)) {
+    fn define_express(
+        &mut self,
+        Express {
+            generation,
+            lanes,
+            has_function_reset,
+        }: Express,
+    ) {
         const ENDPOINT_VERSION_2: u32 = 2 << 16;
-        const RESETS: u32 = 1 << 28;
+
         const ROLE_BASED_ERRORS: u32 = 1 << 15;
         const PAYLOAD_512: u32 = 2;
         let link = u32::from(lanes) << 4 | u32::from(generation);
         self.define(EXPRESS, ENDPOINT_VERSION_2 | (MSIX as u32) << 8 | 0x10, 0);
-        self.define(EXPRESS + 0x04, RESETS | ROLE_BASED_ERRORS | PAYLOAD_512, 0);
+        self.define(
+            EXPRESS + 0x04,
+            u32::from(has_function_reset) << 28 | ROLE_BASED_ERRORS | PAYLOAD_512,
+            0,
+        );
         self.define(EXPRESS + 0x08, 0x2810, 0x7fff); // Device Control, as the standard resets it.
         self.define(EXPRESS + 0x0c, link, 0);
         self.define(EXPRESS + 0x10, link << 16, 0xcb); // Link Status and Control.
@@ -157,7 +197,18 @@ impl ConfigSpace {
             self.bytes[at] = self.bytes[at] & !self.writable[at] | byte & self.writable[at];
             resets |= at == RESET_BYTE && byte & 0x80 != 0;
         }
-        resets
+        resets && self.has_function_reset
+    }
+
+    pub fn set_intx_pending(&mut self, is_pending: bool) {
+        let (byte, bit) = INTX_STATUS;
+        self.bytes[byte] = self.bytes[byte] & !bit | if is_pending { bit } else { 0 };
+    }
+
+    pub fn asserts_intx(&self) -> bool {
+        let [is_pending, is_disabled] =
+            [INTX_STATUS, INTX_DISABLE].map(|(byte, bit)| self.bytes[byte] & bit != 0);
+        is_pending && !is_disabled
     }
 
     pub fn is_bus_master(&self) -> bool {
@@ -201,9 +252,11 @@ impl Step for RegisterAccess {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Interrupt {
-    pub vector: u16,
+#[derive(Clone, Copy, Debug)]
+pub enum Interrupt {
+    Msix(u16),
+    /// Asserts the pin, until [`Context::clear_intx`].
+    Intx,
 }
 
 impl Step for Interrupt {
@@ -212,10 +265,17 @@ impl Step for Interrupt {
     }
 
     fn name(&self) -> String {
-        "MSIX".into()
+        if matches!(self, Self::Intx) {
+            "INTX"
+        } else {
+            "MSIX"
+        }
+        .into()
     }
 
     fn visit(&mut self, visitor: &mut Visitor) {
-        expose(visitor, "vector", &mut self.vector);
+        if let Self::Msix(vector) = self {
+            expose(visitor, "vector", vector);
+        }
     }
 }

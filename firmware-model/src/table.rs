@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-/// Objects whose numbers the card picks. Numbers rotate through their range, so that a stale
+/// Numbers that the card picks rotate through their range, so that a stale
 /// packet or key is unlikely to find a new object.
 pub struct Table<T> {
     objects: FxHashMap<u32, T>,
@@ -29,6 +29,14 @@ impl<T> Table<T> {
         self.objects.insert(number, object);
         self.next = number + 1;
         Some(number)
+    }
+
+    /// Adds an object whose number the driver picked. Only the count is limited, since drivers
+    /// rotate a number's upper bits. `false` if the number is taken or the table is full.
+    pub fn insert_at(&mut self, number: u32, object: T) -> bool {
+        let has_room =
+            self.objects.len() < self.numbers.len() && !self.objects.contains_key(&number);
+        has_room && self.objects.insert(number, object).is_none()
     }
 
     #[inline]

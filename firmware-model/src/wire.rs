@@ -1,4 +1,5 @@
-//! The virtual wire: a learning Ethernet switch whose full ports hold their senders back.
+//! The virtual wire: frames in flight, ports that hold their senders back when full, and a
+//! learning Ethernet switch. InfiniBand's switches are in [`subnet`](crate::subnet).
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,42 +12,48 @@ use rustc_hash::FxHashMap;
 use crate::clock::Time;
 use crate::ethernet::{EthernetHeader, MacAddress};
 use crate::hook::{Kind, Step, Visitor, expose};
-use crate::ib::{Train, roce};
+use crate::ib::{Route, Train, infiniband, roce};
 
 #[derive(Clone)]
 pub enum Frame {
     /// One real frame, without its FCS.
     Ethernet(Bytes),
-    /// RoCE packets that nothing has needed the bytes of.
+    /// One real packet, from its LRH to its VCRC.
+    InfiniBand(Bytes),
+    /// RoCE or InfiniBand packets that nothing has needed the bytes of.
     Train(Train),
 }
 
 impl Frame {
-    /// Destination and source.
+    /// Destination and source, if it travels on Ethernet.
     #[inline]
-    pub fn addresses(&self) -> (MacAddress, MacAddress) {
+    pub fn addresses(&self) -> Option<(MacAddress, MacAddress)> {
         match self {
             Self::Ethernet(bytes) => {
                 let header = EthernetHeader::read(bytes);
-                (header.destination(), header.source())
+                Some((header.destination(), header.source()))
             }
-            Self::Train(train) => (train.route.destination_mac, train.route.source_mac),
+            Self::Train(Train {
+                route: Route::Roce(route),
+                ..
+            }) => Some((route.destination_mac, route.source_mac)),
+            Self::Train(_) | Self::InfiniBand(_) => None,
         }
     }
 
     #[inline]
     pub fn packets(&self) -> u64 {
         match self {
-            Self::Ethernet(_) => 1,
+            Self::Ethernet(_) | Self::InfiniBand(_) => 1,
             Self::Train(train) => train.packets.into(),
         }
     }
 
-    /// The bytes of all its packets, without their FCS.
+    /// The bytes of all its packets, without Ethernet's FCS.
     #[inline]
     pub fn wire_size(&self) -> usize {
         match self {
-            Self::Ethernet(bytes) => bytes.len(),
+            Self::Ethernet(bytes) | Self::InfiniBand(bytes) => bytes.len(),
             Self::Train(train) => train.wire_size(),
         }
     }
@@ -57,10 +64,13 @@ impl Frame {
         }
     }
 
-    fn decoded(&self) -> Option<Train> {
+    /// The train that it is, if it is a whole RDMA packet.
+    #[inline]
+    pub fn into_train(self) -> Option<Train> {
         match self {
-            Self::Ethernet(bytes) => roce::decode(bytes)?.ok(),
-            Self::Train(train) => Some(train.clone()),
+            Self::Ethernet(bytes) => roce::decode(&bytes)?.ok(),
+            Self::InfiniBand(bytes) => infiniband::decode(&bytes).ok(),
+            Self::Train(train) => Some(train),
         }
     }
 }
@@ -71,14 +81,15 @@ impl Step for Frame {
     }
 
     fn name(&self) -> String {
-        self.decoded()
+        self.clone()
+            .into_train()
             .map_or("ETHERNET", |train| train.header.body.name())
             .into()
     }
 
     fn visit(&mut self, visitor: &mut Visitor) {
         visitor("bytes", &mut (self.wire_size() as u64));
-        let Some(mut train) = self.decoded() else {
+        let Some(mut train) = self.clone().into_train() else {
             return;
         };
         let original = train.header;
@@ -87,8 +98,8 @@ impl Step for Frame {
         expose(visitor, "pkey", &mut train.header.pkey);
         if train.header != original {
             *self = match self {
-                Self::Ethernet(_) => Self::Ethernet(train.cut().next().unwrap_or_default()),
                 Self::Train(_) => Self::Train(train),
+                _ => train.cut_frames().next().expect("a train has a packet"),
             };
         }
     }
@@ -172,7 +183,9 @@ impl Wire {
 
     #[inline]
     pub fn loop_back(&mut self, node: usize, frame: Frame) {
-        self.learn(frame.addresses().1, node);
+        if let Some((_, source)) = frame.addresses() {
+            self.learn(source, node);
+        }
         self.in_flight.push_back((node, Hop::Loopback, frame));
     }
 
@@ -181,24 +194,26 @@ impl Wire {
         self.in_flight.pop_front()
     }
 
-    /// Learns from a frame, and returns the port that it leaves by, or `None` to flood it.
-    pub fn forward(&mut self, from: usize, frame: &Frame) -> Option<usize> {
-        self.ports[from]
-            .traffic
-            .sent
-            .add(frame.packets(), frame.wire_size());
-        let (destination, source) = frame.addresses();
-        self.learn(source, from);
-        self.stations.get(&destination).copied()
+    /// `None` if frames for `station` are flooded.
+    #[inline]
+    pub fn port_of(&self, station: MacAddress) -> Option<usize> {
+        self.stations.get(&station).copied()
     }
 
-    fn learn(&mut self, station: MacAddress, port: usize) {
+    pub fn learn(&mut self, station: MacAddress, port: usize) {
         if self.stations.len() >= Self::MOST_STATIONS {
             self.stations.clear();
         }
         if !station.is_multicast() {
             self.stations.insert(station, port);
         }
+    }
+
+    pub fn count_departure(&mut self, node: usize, frame: &Frame) {
+        self.ports[node]
+            .traffic
+            .sent
+            .add(frame.packets(), frame.wire_size());
     }
 
     pub fn count_arrival(&mut self, node: usize, frame: &Frame) {
@@ -209,8 +224,8 @@ impl Wire {
     }
 
     #[inline]
-    pub fn pause_for(&mut self, destination: MacAddress, now: Time) -> Option<Duration> {
-        let port = &mut self.ports[*self.stations.get(&destination)?];
+    pub fn pause_for(&mut self, node: usize, now: Time) -> Option<Duration> {
+        let port = &mut self.ports[node];
         if port.queued.load(Ordering::Relaxed) < Self::FULL {
             port.full_since = None;
             return None;

@@ -128,6 +128,8 @@ impl Testbed<'_> {
         let sockets = host::socket_folder()?;
         let (server, mut server_events) = Server::start(server::Options {
             models: self.plan.lab.models(),
+            topology: Default::default(),
+            switch_of: vec![0; self.plan.lab.models().len()],
             socket_dir: sockets.path().to_owned(),
             capture: self.plan.capture.then(|| self.evidence.capture_path()),
             give_up_after: self.plan.lab.give_up_after.0,

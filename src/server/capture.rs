@@ -1,5 +1,6 @@
 //! Writes the wire's frames as pcapng, on a thread of its own, so that the model never waits.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -7,8 +8,8 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use firmware_model::clock::Time;
+use firmware_model::wire::Frame;
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
@@ -21,11 +22,11 @@ pub const CAPTURE_CAP: u64 = 1 << 30;
 /// It also ends if the disk falls this many frames behind.
 const MOST_QUEUED: usize = 1 << 18;
 /// No less than what pcapng adds to a frame.
-const BLOCK_OVERHEAD: u64 = 40;
+const BLOCK_OVERHEAD: u64 = 56;
 
 pub struct Capture {
     /// `None` once the capture is cut. It then stays cut, so the file has no hole.
-    frames: Option<SyncSender<(Time, Bytes)>>,
+    frames: Option<SyncSender<(Time, Frame)>>,
     size: u64,
     writer: JoinHandle<io::Result<()>>,
 }
@@ -44,8 +45,8 @@ impl Capture {
         })
     }
 
-    pub fn record(&mut self, at: Time, frame: Bytes) {
-        self.size += frame.len() as u64 + BLOCK_OVERHEAD;
+    pub fn record(&mut self, at: Time, frame: Frame) {
+        self.size += frame.wire_size() as u64 + BLOCK_OVERHEAD;
         let is_full = self.size > CAPTURE_CAP;
         self.frames
             .take_if(|frames| is_full || frames.try_send((at, frame)).is_err());
@@ -62,17 +63,19 @@ impl Capture {
     }
 }
 
-fn write(file: File, queue: Receiver<(Time, Bytes)>) -> io::Result<()> {
+fn write(file: File, queue: Receiver<(Time, Frame)>) -> io::Result<()> {
     const NANOSECONDS: u8 = 9;
     let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
     let mut pcap = PcapNgWriter::new(BufWriter::with_capacity(1 << 20, file)).map_err(cause)?;
-    let options = vec![InterfaceDescriptionOption::IfTsResol(NANOSECONDS)];
-    let interface = InterfaceDescriptionBlock {
-        linktype: DataLink::ETHERNET,
-        snaplen: 0,
-        options,
-    };
-    pcap.write_pcapng_block(interface).map_err(cause)?;
+    for linktype in [DataLink::ETHERNET, DataLink::ERF] {
+        let options = vec![InterfaceDescriptionOption::IfTsResol(NANOSECONDS)];
+        pcap.write_pcapng_block(InterfaceDescriptionBlock {
+            linktype,
+            snaplen: 0,
+            options,
+        })
+        .map_err(cause)?;
+    }
     loop {
         // Flushing whenever the wire is quiet keeps the evidence if vrnic is killed.
         pcap.get_mut().flush()?;
@@ -80,16 +83,39 @@ fn write(file: File, queue: Receiver<(Time, Bytes)>) -> io::Result<()> {
             return Ok(());
         };
         for (at, frame) in std::iter::once(first).chain(queue.try_iter()) {
+            let timestamp = started + at;
+            let (interface_id, data) = match &frame {
+                Frame::Ethernet(bytes) => (0, Cow::from(&bytes[..])),
+                Frame::InfiniBand(bytes) => (1, erf_record(timestamp, bytes).into()),
+                Frame::Train(_) => unreachable!("the lab cuts what it captures"),
+            };
+            let original_len = data.len() as u32;
             let block = EnhancedPacketBlock {
-                interface_id: 0,
-                timestamp: started + at,
-                original_len: frame.len() as u32,
-                data: frame[..].into(),
+                interface_id,
+                timestamp,
+                original_len,
+                data,
                 options: Vec::new(),
             };
             pcap.write_pcapng_block(block).map_err(cause)?;
         }
     }
+}
+
+/// Wireshark reads InfiniBand only inside Endace's record format.
+fn erf_record(timestamp: Duration, packet: &[u8]) -> Vec<u8> {
+    const HEADER: usize = 16;
+    const INFINIBAND_OF_VARYING_LENGTH: [u8; 2] = [21, 0x04];
+    let fixed_point_seconds = ((timestamp.as_nanos() << 32) / 1_000_000_000) as u64;
+    let lengths =
+        [HEADER + packet.len(), 0, packet.len()].map(|length| (length as u16).to_be_bytes());
+    [
+        &fixed_point_seconds.to_le_bytes(),
+        &INFINIBAND_OF_VARYING_LENGTH[..],
+        lengths.as_flattened(),
+        packet,
+    ]
+    .concat()
 }
 
 /// The crate's own message for a failed write does not say what failed.

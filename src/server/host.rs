@@ -13,11 +13,11 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Event;
 use super::capture::Capture;
-use super::interrupts::Vectors;
+use super::interrupts::Interrupts;
 
 /// Where a node's outputs go.
 pub enum Outlet {
-    Card(Vectors),
+    Card(Interrupts),
     /// `None` while no QEMU is connected.
     Link(Option<UnboundedSender<(Bytes, Charge)>>),
 }
@@ -139,9 +139,14 @@ impl Host {
         MutexGuard::unlock_fair(guarded);
         for output in outputs.drain(..) {
             match output {
-                Output::Interrupt { node, vector } => {
-                    if let Outlet::Card(vectors) = &mut outlets[node] {
-                        vectors.signal(vector);
+                Output::Msix { node, vector } => {
+                    if let Outlet::Card(interrupts) = &mut outlets[node] {
+                        interrupts.signal(vector);
+                    }
+                }
+                Output::Intx { node, is_asserted } => {
+                    if let Outlet::Card(interrupts) = &mut outlets[node] {
+                        interrupts.change_pin(|pin| pin.is_asserted = is_asserted);
                     }
                 }
                 Output::Frame {
@@ -153,9 +158,9 @@ impl Host {
                         link.send((bytes, charge)).ok();
                     }
                 }
-                Output::Captured { at, bytes } => {
+                Output::Captured { at, frame } => {
                     if let Some(capture) = capture {
-                        capture.record(at, bytes);
+                        capture.record(at, frame);
                     }
                 }
             }

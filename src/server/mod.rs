@@ -19,6 +19,7 @@ use std::time::Duration;
 use firmware_model::Lab;
 pub use firmware_model::ethernet::MacAddress;
 use firmware_model::lab::Settings;
+pub use firmware_model::subnet::Topology;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::models::Model;
@@ -33,6 +34,9 @@ pub struct Options {
     pub capture: Option<PathBuf>,
     /// See [`Settings::give_up_after`].
     pub give_up_after: Duration,
+    /// The InfiniBand switches, and for each node the one that its port is cabled to.
+    pub topology: Topology,
+    pub switch_of: Vec<usize>,
 }
 
 /// A card's socket speaks vfio-user; any other node's speaks QEMU's stream netdev.
@@ -86,10 +90,13 @@ impl Server {
             socket_dir,
             capture,
             give_up_after,
+            topology,
+            switch_of,
         } = options;
         let mut lab = Lab::new(Settings {
             give_up_after,
             capture: capture.is_some(),
+            topology,
         });
         let (mut nodes, mut outlets) = (Vec::new(), Vec::new());
         let (mut cards, mut links) = (Vec::new(), Vec::new());
@@ -99,10 +106,10 @@ impl Server {
             let socket = socket_dir.join(format!("nic{index}.sock"));
             let listener = listen(&socket)?;
             if let Some(card) = model.card(mac) {
-                outlets.push(Outlet::Card(interrupts::Vectors::new(
+                outlets.push(Outlet::Card(interrupts::Interrupts::new(
                     card.identity().msix.vectors,
                 )));
-                cards.push((lab.add_card(card), listener));
+                cards.push((lab.add_card(card, switch_of[index]), listener));
             } else {
                 outlets.push(Outlet::Link(None));
                 links.push((lab.add_link(), listener));

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use firmware_model::Lab;
 use firmware_model::memory::{Mapping, Ram};
-use firmware_model::pci::{CONFIG_SIZE, Identity};
+use firmware_model::pci::Identity;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
 use super::Event;
 use super::host::{Host, Outlet};
-use super::interrupts::Vectors;
+use super::interrupts::{Interrupts, Pin};
 
 /// Once a driver runs, firmware or the kernel has written within this much of the start of RAM.
 const SURELY_WRITTEN: usize = 16 << 20;
@@ -55,6 +55,7 @@ pub fn serve(host: &Host, node: usize, listener: UnixListener) {
 
 fn irqs(identity: &Identity) -> Vec<IrqInfo> {
     let count = |index| match index {
+        VFIO_PCI_INTX_IRQ_INDEX => identity.has_intx.into(),
         VFIO_PCI_MSIX_IRQ_INDEX => identity.msix.vectors.into(),
         // QEMU warns if there is none. It is never signalled, since that would stop the guest.
         VFIO_PCI_ERR_IRQ_INDEX => 1,
@@ -77,7 +78,7 @@ fn regions(identity: &Identity) -> Vec<ServerRegion> {
             .iter()
             .find(|bar| u32::from(bar.index) == index);
         let size = if index == VFIO_PCI_CONFIG_REGION_INDEX {
-            CONFIG_SIZE as u64
+            identity.config_size() as u64
         } else {
             bar.map_or(0, |bar| bar.size)
         };
@@ -121,10 +122,10 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    fn with_vectors(&self, change: impl FnOnce(&mut Vectors)) {
+    fn with_interrupts(&self, change: impl FnOnce(&mut Interrupts)) {
         self.host.with_outlet(self.node, |outlet| {
-            if let Outlet::Card(vectors) = outlet {
-                change(vectors);
+            if let Outlet::Card(interrupts) = outlet {
+                change(interrupts);
             }
         });
     }
@@ -159,9 +160,10 @@ impl Connection<'_> {
             lab.reset(self.node);
             lab.memory(self.node).unmap(0, u64::MAX);
         });
-        self.with_vectors(|vectors| {
-            vectors.forget_pending();
-            vectors.unassign_all();
+        self.with_interrupts(|interrupts| {
+            interrupts.forget_pending();
+            interrupts.unassign_all();
+            interrupts.change_pin(|pin| *pin = Pin::default());
         });
         if self.stage != Stage::Silent {
             self.host.report(Event::Disconnected(self.node));
@@ -190,7 +192,7 @@ impl ServerBackend for Connection<'_> {
                 .host
                 .inspect(|lab| lab.write_config(node, offset, data))
             {
-                self.with_vectors(Vectors::forget_pending);
+                self.with_interrupts(Interrupts::forget_pending);
             }
             return Ok(());
         }
@@ -250,7 +252,7 @@ impl ServerBackend for Connection<'_> {
 
     fn reset(&mut self) -> io::Result<()> {
         self.host.inspect(|lab| lab.reset(self.node));
-        self.with_vectors(Vectors::forget_pending);
+        self.with_interrupts(Interrupts::forget_pending);
         Ok(())
     }
 
@@ -262,12 +264,26 @@ impl ServerBackend for Connection<'_> {
         count: u32,
         eventfds: Vec<File>,
     ) -> io::Result<()> {
-        if index == VFIO_PCI_MSIX_IRQ_INDEX && flags & VFIO_IRQ_SET_ACTION_TRIGGER != 0 {
-            self.with_vectors(|vectors| match count {
-                0 => vectors.unassign_all(),
-                _ => vectors.assign(first as usize, count as usize, eventfds),
-            });
-        }
+        self.with_interrupts(
+            |interrupts| match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {
+                (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) if count == 0 => {
+                    interrupts.unassign_all()
+                }
+                (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                    interrupts.assign(first as usize, count as usize, eventfds)
+                }
+                (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                    interrupts.change_pin(|pin| {
+                        (pin.eventfd, pin.is_masked) = (eventfds.into_iter().next(), false)
+                    });
+                }
+                // Under KVM, QEMU unmasks by an eventfd instead, which is not served.
+                (VFIO_PCI_INTX_IRQ_INDEX, action) if flags & VFIO_IRQ_SET_DATA_NONE != 0 => {
+                    interrupts.change_pin(|pin| pin.is_masked = action == VFIO_IRQ_SET_ACTION_MASK);
+                }
+                _ => {}
+            },
+        );
         Ok(())
     }
 }

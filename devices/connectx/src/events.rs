@@ -1,17 +1,17 @@
 //! Event queues and their interrupts.
 
-use std::collections::VecDeque;
-
 use firmware_model::Context;
 use firmware_model::hook::{Kind, Step, Visitor, expose};
 use firmware_model::layout::{self, Value};
+use firmware_model::notify::EventRing;
+use firmware_model::pci::Interrupt;
 use firmware_model::ring::Ring;
 use firmware_model::table::Table;
 
 use crate::command::capabilities::{LOG_EQ_SIZE, LOG_EQS};
-use crate::command::{Outcome, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
-use crate::queues::{INDEX_MASK, page_list};
+use crate::queues::page_list;
 use crate::registers::VECTORS;
 
 /// An event on its way to a queue.
@@ -39,33 +39,23 @@ struct Eq {
     context: Eqc,
     subscriptions: u64,
     ring: Ring,
-    producer: u32,
-    consumer: u32,
-    is_armed: bool,
-    /// Events that found the ring full. The doorbell that frees it may still be on its way.
-    waiting: VecDeque<Eqe>,
+    events: EventRing<Eqe>,
 }
 
 impl Eq {
-    const MOST_WAITING: usize = 1 << 16;
-
-    fn unconsumed(&self) -> u32 {
-        self.producer.wrapping_sub(self.consumer) & INDEX_MASK
-    }
-
     fn deliver(&mut self, cx: &mut Context) {
-        while self.unconsumed() < self.ring.entries()
-            && let Some(eqe) = self.waiting.pop_front()
-        {
-            let eqe = eqe.with_owner(self.ring.is_odd_lap(self.producer));
-            match self.ring.write_tail(cx.memory, self.producer, &eqe.0) {
-                Ok(()) => self.producer = self.producer.wrapping_add(1),
-                Err(error) => cx.misuse(format_args!("an event is lost: {error}")),
-            }
-        }
-        if self.is_armed && self.unconsumed() > 0 {
-            self.is_armed = false;
-            cx.interrupt(self.context.intr());
+        let interrupts = self.events.deliver(|index, eqe| {
+            let written = self.ring.write_tail(
+                cx.memory,
+                index,
+                &eqe.with_owner(self.ring.is_odd_lap(index)).0,
+            );
+            written
+                .map_err(|error| cx.misuse(format_args!("an event is lost: {error}")))
+                .is_ok()
+        });
+        if interrupts {
+            cx.interrupt(Interrupt::Msix(self.context.intr()));
         }
     }
 }
@@ -85,15 +75,13 @@ impl EventQueues {
         let buffer = page_list(pages, context.log_page_size(), context.page_offset());
         let ring = Ring::new(buffer, context.log_eq_size(), Eqe::SIZE.ilog2() as u8)
             .ok_or(Status::BAD_INP_LEN_ERR)?;
-        let (subscriptions, waiting) = (input.event_bitmask(), VecDeque::new());
+        let (subscriptions, events) =
+            (input.event_bitmask(), EventRing::new(context.log_eq_size()));
         created(self.0.insert(Eq {
             context,
             subscriptions,
             ring,
-            producer: 0,
-            consumer: 0,
-            is_armed: false,
-            waiting,
+            events,
         }))
     }
 
@@ -105,8 +93,8 @@ impl EventQueues {
         let eq = exists(self.0.get(eqn))?;
         let context = eq
             .context
-            .with_producer_counter(eq.producer)
-            .with_consumer_counter(eq.consumer);
+            .with_producer_counter(eq.events.producer)
+            .with_consumer_counter(eq.events.consumer);
         Ok(EqMailbox::default()
             .with_eqc(context)
             .with_event_bitmask(eq.subscriptions)
@@ -139,12 +127,13 @@ impl EventQueues {
     }
 
     pub fn write(&mut self, cx: &mut Context, event: &Event) {
-        match self.0.get_mut(event.eqn) {
-            Some(eq) if eq.waiting.len() < Eq::MOST_WAITING => {
-                eq.waiting.push_back(event.eqe);
-                eq.deliver(cx);
-            }
-            _ => cx.misuse(format_args!(
+        let queued = self
+            .0
+            .get_mut(event.eqn)
+            .and_then(|eq| eq.events.push(event.eqe).then_some(eq));
+        match queued {
+            Some(eq) => eq.deliver(cx),
+            None => cx.misuse(format_args!(
                 "an event is lost: EQ {} is overrun or gone",
                 event.eqn
             )),
@@ -160,8 +149,8 @@ impl EventQueues {
         else {
             return false;
         };
-        eq.consumer = doorbell.consumer_index();
-        eq.is_armed |= arm;
+        eq.events.consumer = doorbell.consumer_index();
+        eq.events.is_armed |= arm;
         eq.deliver(cx);
         true
     }

@@ -11,9 +11,10 @@ use std::any::Any;
 
 use firmware_model::clock::{Task, Time};
 use firmware_model::ethernet::MacAddress;
-use firmware_model::ib::{self, Counters, Engine, roce};
+use firmware_model::ib::{self, Counters, Engine, Groups, roce};
 use firmware_model::keys::Keys;
 use firmware_model::pci::Identity;
+use firmware_model::subnet::{self, PortEvent};
 use firmware_model::table::Table;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context};
@@ -29,7 +30,13 @@ use queues::qp::Qp;
 use queues::srq::Srq;
 use registers::InitSegment;
 
-/// A ConnectX-5 with one 100 GbE port.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum LinkLayer {
+    Ethernet,
+    InfiniBand,
+}
+
+/// A ConnectX-5 with one port of 100 Gb/s.
 pub struct ConnectX {
     mac: MacAddress,
     segment: InitSegment,
@@ -40,6 +47,7 @@ pub struct ConnectX {
 
 /// The objects that commands make. To the transport engine, this is the card.
 struct Hca {
+    link_layer: LinkLayer,
     capabilities: Capabilities,
     port: Port,
     uars: Table<()>,
@@ -54,13 +62,15 @@ struct Hca {
     /// By the numbers that the engine gave them.
     qps: FxHashMap<u32, Qp>,
     srqs: Table<Srq>,
+    groups: Groups,
     ethernet: Ethernet,
 }
 
 impl Hca {
-    fn new(mac: MacAddress) -> Self {
+    fn new(mac: MacAddress, link_layer: LinkLayer) -> Self {
         Self {
-            capabilities: Capabilities::default(),
+            link_layer,
+            capabilities: Capabilities::new(link_layer),
             port: Port::new(mac),
             uars: Table::new(registers::UARS),
             pds: Table::new(limits::numbers(limits::LOG_OBJECTS)),
@@ -72,6 +82,7 @@ impl Hca {
             cqs: CompletionQueues::default(),
             qps: FxHashMap::default(),
             srqs: Table::new(limits::numbers(limits::LOG_OBJECTS)),
+            groups: Groups::new(1 << limits::LOG_GROUPS, limits::GROUP_MEMBERS as usize),
             ethernet: Ethernet::default(),
         }
     }
@@ -107,20 +118,39 @@ fn ticks(now: Time) -> u64 {
 }
 
 impl ConnectX {
-    pub fn new(mac: MacAddress) -> Self {
+    pub fn new(mac: MacAddress, link_layer: LinkLayer) -> Self {
         Self {
             mac,
             segment: InitSegment::default(),
             firmware: Firmware::default(),
             engine: Engine::new(limits::numbers(limits::LOG_QPS)),
-            hca: Hca::new(mac),
+            hca: Hca::new(mac, link_layer),
+        }
+    }
+
+    /// A reset that the lab does not know of.
+    fn reset_itself(&mut self, cx: &mut Context) {
+        self.reset();
+        if self.hca.link_layer == LinkLayer::InfiniBand {
+            cx.reset_ib_port();
         }
     }
 }
 
 impl Card for ConnectX {
     fn identity(&self) -> Identity {
-        registers::IDENTITY
+        match self.hca.link_layer {
+            LinkLayer::Ethernet => registers::IDENTITY,
+            LinkLayer::InfiniBand => Identity {
+                class: registers::INFINIBAND_CLASS,
+                ..registers::IDENTITY
+            },
+        }
+    }
+
+    fn hca(&self) -> Option<subnet::Hca> {
+        (self.hca.link_layer == LinkLayer::InfiniBand)
+            .then(|| command::infiniband::describe(self.mac))
     }
 
     fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, size: usize) -> u64 {
@@ -132,10 +162,16 @@ impl Card for ConnectX {
     }
 
     fn reset(&mut self) {
-        *self = Self::new(self.mac);
+        *self = Self::new(self.mac, self.hca.link_layer);
     }
 
     fn receive(&mut self, cx: &mut Context, mut frame: Frame) {
+        if self.hca.link_layer == LinkLayer::InfiniBand {
+            return frame
+                .into_train()
+                .into_iter()
+                .for_each(|train| self.engine.receive(cx, &mut self.hca, train));
+        }
         // RoCE needs no steering rule: the card takes it before its flow tables do.
         let is_roce_on = self.hca.port.is_roce_enabled();
         if let Frame::Ethernet(bytes) = &frame
@@ -155,8 +191,15 @@ impl Card for ConnectX {
             Frame::Train(train) => train
                 .cut()
                 .for_each(|bytes| self.hca.receive_frame(cx, &bytes, None)),
-            Frame::Ethernet(bytes) => self.hca.receive_frame(cx, &bytes, None),
+            Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => {
+                self.hca.receive_frame(cx, &bytes, None)
+            }
         }
+    }
+
+    fn port_changed(&mut self, cx: &mut Context, event: PortEvent) {
+        self.hca
+            .raise_port_change(cx, command::infiniband::port_change(event));
     }
 
     fn run(&mut self, cx: &mut Context, task: Task) {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use firmware_model::Context;
-use firmware_model::pci::{Bar, Identity, Msix, Register};
+use firmware_model::pci::{Bar, Express, Identity, Msix, Register};
 
-use crate::defs::{CqDoorbell, CtrlSeg, EqDoorbell};
+use crate::defs::{CqDoorbell, CtrlSeg, DoorbellLatch, EqDoorbell, read_dwords};
 use crate::{ConnectX, ticks};
 
 const BAR_SIZE: u64 = 32 << 20;
@@ -13,9 +13,13 @@ const LOG_UAR_SIZE: u8 = 12;
 pub const UARS: Range<u32> = 16..(BAR_SIZE >> LOG_UAR_SIZE) as u32;
 pub const VECTORS: u16 = 32;
 
+pub const VENDOR: u16 = 0x15b3;
+pub const DEVICE: u16 = 0x1017;
+pub const INFINIBAND_CLASS: u32 = 0x02_0700;
+
 pub const IDENTITY: Identity = Identity {
-    vendor: 0x15b3,
-    device: 0x1017,
+    vendor: VENDOR,
+    device: DEVICE,
     subsystem: 0x0007,
     revision: 0,
     class: 0x02_0000,
@@ -37,7 +41,12 @@ pub const IDENTITY: Identity = Identity {
         table_offset: 0,
         pending_offset: 0x1000,
     },
-    link: (3, 16),
+    has_intx: false,
+    express: Some(Express {
+        generation: 3,
+        lanes: 16,
+        has_function_reset: true,
+    }),
     // The gateway: control, counter, semaphore, address and data. Its lock can be taken, and its
     // status bits stay zero, which says that no address space lies behind it.
     vendor_registers: &[
@@ -93,8 +102,7 @@ const NIC_SOFTWARE_RESET: u32 = 7;
 pub struct InitSegment {
     pub command_queue: u64,
     nic_state: u32,
-    /// A 32-bit driver rings in two halves: the offset and bytes of a first half.
-    half_doorbell: (u64, [u8; 4]),
+    latch: DoorbellLatch,
 }
 
 impl Default for InitSegment {
@@ -103,23 +111,18 @@ impl Default for InitSegment {
         Self {
             command_queue: 0,
             nic_state: NIC_DISABLED,
-            half_doorbell: (0, [0; 4]),
+            latch: DoorbellLatch::default(),
         }
     }
 }
 
 impl ConnectX {
     pub(crate) fn read_register(&self, cx: &Context, bar: u8, offset: u64, size: usize) -> u64 {
-        let mut bytes = [0; 8];
-        for (byte, at) in bytes
-            .iter_mut()
-            .zip(offset..)
-            .take(size)
-            .filter(|_| bar == 0)
-        {
-            *byte = self.dword(cx, at & !3).to_be_bytes()[at as usize % 4];
+        if bar == 0 {
+            read_dwords(offset, size, |offset| self.dword(cx, offset))
+        } else {
+            0
         }
-        u64::from_le_bytes(bytes)
     }
 
     fn dword(&self, cx: &Context, offset: u64) -> u32 {
@@ -147,14 +150,14 @@ impl ConnectX {
         let uar = (offset >> LOG_UAR_SIZE) as u32;
         match (bar, <[u8; 4]>::try_from(data)) {
             (0, Ok(dword)) if uar == 0 => self.write_segment(cx, offset, u32::from_be_bytes(dword)),
-            (0, Ok(dword)) if !matches!(offset & 0xfff, EQ_ARM | EQ_UPDATE) => {
-                let (first_at, first) =
-                    std::mem::replace(&mut self.segment.half_doorbell, (offset, dword));
-                if first_at + 4 == offset {
-                    self.ring(cx, uar, first_at & 0xfff, [first, dword].as_flattened());
+            (0, Ok(_)) if matches!(offset & 0xfff, EQ_ARM | EQ_UPDATE) => {
+                self.ring(cx, uar, offset & 0xfff, data)
+            }
+            (0, _) if data.len() >= 4 => {
+                if let Some((offset, doorbell)) = self.segment.latch.write(offset, data) {
+                    self.ring(cx, uar, offset & 0xfff, &doorbell);
                 }
             }
-            (0, _) if data.len() >= 4 => self.ring(cx, uar, offset & 0xfff, data),
             _ => cx.misuse(format_args!(
                 "a write of {} bytes to BAR {bar} at {offset:#x}",
                 data.len()
@@ -166,7 +169,7 @@ impl ConnectX {
         let queue = &mut self.segment.command_queue;
         match offset {
             CMDQ_ADDR_H => *queue = u64::from(value) << 32 | *queue & 0xffff_ffff,
-            CMDQ_ADDR_L_SZ if value >> 8 & 7 == NIC_SOFTWARE_RESET => *self = Self::new(self.mac),
+            CMDQ_ADDR_L_SZ if value >> 8 & 7 == NIC_SOFTWARE_RESET => self.reset_itself(cx),
             CMDQ_ADDR_L_SZ => {
                 *queue = *queue & !0xffff_ffff | u64::from(value & !0xfff);
                 self.segment.nic_state = value >> 8 & 7;

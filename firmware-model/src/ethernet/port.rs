@@ -70,8 +70,8 @@ impl Port {
     #[inline]
     fn fits(&self, frame: &Frame) -> bool {
         let longest = match frame {
-            Frame::Ethernet(bytes) => bytes.len(),
             Frame::Train(train) => train.first_packet_size(),
+            single => single.wire_size(),
         };
         longest + FCS_SIZE <= self.mtu.into()
     }
@@ -80,9 +80,9 @@ impl Port {
     fn count(&mut self, direction: Direction, frame: &Frame) {
         let protocol = match frame {
             Frame::Ethernet(_) => Protocol::Ethernet,
-            Frame::Train(_) => Protocol::Rdma,
+            _ => Protocol::Rdma,
         };
-        let cast = match frame.addresses().0 {
+        let cast = match frame.addresses().unwrap_or_default().0 {
             MacAddress::BROADCAST => Cast::Broadcast,
             address if address.is_multicast() => Cast::Multicast,
             _ => Cast::Unicast,

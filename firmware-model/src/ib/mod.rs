@@ -6,33 +6,42 @@
 mod acknowledgement;
 mod codec;
 mod counters;
+mod groups;
+pub mod infiniband;
 mod packet;
+mod port;
 mod qp;
 mod requester;
 mod responder;
 mod responses;
 pub mod roce;
+mod route;
 mod work;
 
+use std::fmt::Display;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 pub use counters::{Counter, Counters};
+pub use groups::Groups;
 pub use packet::{Aeth, Body, Header, Nak, Service, Train};
-pub use qp::{Attributes, QueuePair, ReceiveQueue, State};
+pub use port::ROCE_PKEYS;
+pub use qp::{Attributes, QueuePair, ReceiveQueue, State, Transition};
+pub use route::{DecodeError, Gid, Path, Route};
 pub use work::*;
 
 use crate::Context;
 use crate::keys::Keys;
 use crate::table::Table;
 use qp::Active;
-use roce::{Gid, RocePort};
+use roce::RocePort;
 
 /// The card's side of the transports: it translates between its own formats and these.
 pub trait Adapter {
     fn keys(&mut self) -> &mut Keys;
-    fn port(&mut self) -> &mut RocePort;
+    /// `None` if the port is InfiniBand, whose state the lab's subnet holds.
+    fn roce_port(&mut self) -> Option<&mut RocePort>;
+    /// The QPs that are attached to a multicast group.
+    fn members(&self, group: Gid) -> Vec<u32>;
     fn counters(&mut self, set: u8) -> &mut Counters;
     /// Takes the next request from a QP's send queue.
     fn next_send(&mut self, cx: &mut Context, qp: u32) -> Option<SendRequest>;
@@ -93,39 +102,65 @@ pub fn fail_later(cx: &mut Context, qp: u32) {
     );
 }
 
-/// The QP number of the general services interface on the wire.
+/// Fails a QP whose ring or record is out of the card's reach.
+#[inline]
+pub fn or_fail<T>(
+    cx: &mut Context,
+    qp: u32,
+    fetched: Result<Option<T>, impl Display>,
+) -> Option<T> {
+    fetched.unwrap_or_else(|error| {
+        cx.misuse(format_args!("cannot read a queue of QP {qp:#x}: {error}"));
+        fail_later(cx, qp);
+        None
+    })
+}
+
+/// The QP numbers of subnet management and of general services on the wire.
+pub const SMI_QP: u32 = 0;
 pub const GSI_QP: u32 = 1;
 const MULTICAST_QP: u32 = 0xff_ffff;
 
 /// One card's queue pairs.
 pub struct Engine {
     qps: Table<Box<QueuePair>>,
-    groups: FxHashMap<Gid, Vec<u32>>,
-    /// The QP that takes packets for [`GSI_QP`].
-    pub gsi: Option<u32>,
+    /// The QPs that take packets for [`SMI_QP`] and [`GSI_QP`].
+    special: [Option<u32>; 2],
 }
 
 impl Engine {
     pub fn new(numbers: Range<u32>) -> Self {
         Self {
             qps: Table::new(numbers),
-            groups: FxHashMap::default(),
-            gsi: None,
+            special: [None; 2],
         }
     }
 
-    /// Makes a QP in the reset state, and returns its number, or `None` if all are taken.
-    pub fn create(&mut self, attributes: Attributes) -> Option<u32> {
-        self.qps.insert(Box::new(QueuePair::new(attributes)))
+    /// Makes a QP in the reset state, with `number` if the driver picks those. Returns its number,
+    /// or `None` if that number, that special role or the whole table is taken.
+    pub fn create(&mut self, number: Option<u32>, attributes: Attributes) -> Option<u32> {
+        let role = attributes
+            .special
+            .map(|role| &mut self.special[role as usize]);
+        if role.as_ref().is_some_and(|holder| holder.is_some()) {
+            return None;
+        }
+        let qp = Box::new(QueuePair::new(attributes));
+        let number = match number {
+            Some(number) => self.qps.insert_at(number, qp).then_some(number),
+            None => self.qps.insert(qp),
+        };
+        if let Some(holder) = role {
+            *holder = number;
+        }
+        number
     }
 
     pub fn destroy(&mut self, number: u32) {
         self.qps.remove(number);
-        self.gsi.take_if(|gsi| *gsi == number);
-        self.groups.retain(|_, members| {
-            members.retain(|&member| member != number);
-            !members.is_empty()
-        });
+        self.special = self
+            .special
+            .map(|holder| holder.filter(|&holder| holder != number));
     }
 
     pub fn get(&self, number: u32) -> Option<&QueuePair> {
@@ -168,6 +203,12 @@ impl Engine {
         self.with(cx, adapter, number, |qp| qp.wake_sender());
     }
 
+    /// Tells a QP that its receive queue has new requests.
+    #[inline]
+    pub fn ring_receive(&mut self, cx: &mut Context, adapter: &mut impl Adapter, number: u32) {
+        self.with(cx, adapter, number, |qp| qp.look_for_receives());
+    }
+
     #[inline]
     pub fn run(&mut self, cx: &mut Context, adapter: &mut impl Adapter, task: Task) {
         self.with(cx, adapter, task.qp, |qp| qp.run(task.job));
@@ -181,24 +222,25 @@ impl Engine {
     /// Takes a train from the wire, if it is for this card.
     #[inline]
     pub fn receive(&mut self, cx: &mut Context, adapter: &mut impl Adapter, train: Train) {
-        let Train { route, header, .. } = &train;
-        if header.destination_qp == MULTICAST_QP {
+        let wanted = train.header.destination_qp;
+        if wanted == MULTICAST_QP {
             return self.receive_multicast(cx, adapter, &train);
         }
-        let number = if header.destination_qp == GSI_QP {
-            self.gsi
-        } else {
-            Some(header.destination_qp)
-        };
-        if let Some(number) = number.filter(|_| adapter.port().owns(route)) {
+        let number = self
+            .special
+            .get(wanted as usize)
+            .map_or(Some(wanted), |&holder| holder);
+        if let Some(number) = number.filter(|_| port::is_destination(cx, adapter, &train)) {
             self.with(cx, adapter, number, |qp| qp.receive(train));
         }
     }
 
     fn receive_multicast(&mut self, cx: &mut Context, adapter: &mut impl Adapter, train: &Train) {
-        let is_own = adapter.port().has_mac(train.route.source_mac);
-        let group = self.groups.get(&train.route.destination_gid.group());
-        for member in group.cloned().unwrap_or_default() {
+        let Some(group) = train.route.destination_gid() else {
+            return;
+        };
+        let is_own = port::is_source(cx, adapter, &train.route);
+        for member in adapter.members(group) {
             self.with(cx, adapter, member, |active| {
                 let Attributes {
                     service,
@@ -211,30 +253,5 @@ impl Engine {
                 }
             });
         }
-    }
-
-    /// Adds a QP to a multicast group. `false` if that would pass a limit.
-    pub fn attach(&mut self, group: Gid, qp: u32, most_groups: usize, most_members: usize) -> bool {
-        let group = group.group();
-        if self.groups.len() >= most_groups && !self.groups.contains_key(&group) {
-            return false;
-        }
-        let members = self.groups.entry(group).or_default();
-        if !members.contains(&qp) && members.len() < most_members {
-            members.push(qp);
-        }
-        members.contains(&qp)
-    }
-
-    /// Takes a QP out of a multicast group. `false` if it was no member.
-    pub fn detach(&mut self, group: Gid, qp: u32) -> bool {
-        let Some(members) = self.groups.get_mut(&group.group()) else {
-            return false;
-        };
-        let removed = members.extract_if(.., |member| *member == qp).count();
-        if members.is_empty() {
-            self.groups.remove(&group.group());
-        }
-        removed > 0
     }
 }

@@ -1,6 +1,6 @@
 //! Packets in their decoded form, and trains of them.
 
-use super::roce::Route;
+use super::route::Route;
 use super::work::{Atomic, Extra, Remote};
 use crate::payload::Payload;
 

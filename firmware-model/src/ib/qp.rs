@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::packet::{Body, Header, Service, Train};
 use super::requester::Requester;
 use super::responder::Responder;
-use super::roce::Path;
-use super::{Adapter, Counter, Job, QpEvent, Task};
+use super::route::Path;
+use super::{Adapter, Counter, Job, QpEvent, SMI_QP, Task};
 use crate::keys::{Access, Claim};
 use crate::{Context, clock};
 
@@ -23,6 +23,42 @@ pub enum State {
     /// An unreliable QP whose send queue has failed. It still receives.
     SendError,
     Error,
+}
+
+/// A move between states that a driver can ask for.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Transition {
+    ResetToInit,
+    InitToInit,
+    InitToRtr,
+    RtrToRts,
+    RtsToRts,
+    RtsToDrain,
+    DrainToDrain,
+    DrainToRts,
+    SendErrorToRts,
+    ToError,
+    ToReset,
+}
+
+impl Transition {
+    /// The state that it leads to, or `None` if it cannot start from `state`.
+    pub fn from(self, state: State) -> Option<State> {
+        use State::*;
+        Some(match (self, state) {
+            (Self::ResetToInit, Reset) | (Self::InitToInit, Init) => Init,
+            (Self::InitToRtr, Init) => ReadyToReceive,
+            (Self::RtrToRts, ReadyToReceive)
+            | (Self::RtsToRts, ReadyToSend)
+            | (Self::DrainToRts, Draining | Drained)
+            | (Self::SendErrorToRts, SendError) => ReadyToSend,
+            (Self::RtsToDrain, ReadyToSend) => Draining,
+            (Self::DrainToDrain, Draining | Drained) => state,
+            (Self::ToError, _) => Error,
+            (Self::ToReset, _) => Reset,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
@@ -48,9 +84,9 @@ pub struct Attributes {
     pub mtu: u32,
     pub longest_message: u32,
     pub remote_qp: u32,
-    /// The number that its datagrams carry, if not its own.
-    pub source_qp: Option<u32>,
-    pub pkey: u16,
+    /// [`SMI_QP`] or [`GSI_QP`](super::GSI_QP), if the QP is one of those on the wire.
+    pub special: Option<u32>,
+    pub pkey_index: u16,
     pub qkey: u32,
     /// These two count when the QP becomes ready to send and to receive.
     pub send_psn: u32,
@@ -141,10 +177,15 @@ impl<A: Adapter> Active<'_, '_, A> {
     pub fn header(&self, body: Body, psn: u32) -> Header {
         let Attributes {
             service,
-            pkey,
+            pkey_index,
             remote_qp,
             ..
         } = self.qp.attributes;
+        let pkey = self
+            .pkeys()
+            .get(usize::from(pkey_index))
+            .copied()
+            .unwrap_or(0);
         Header::new(service, body, pkey, remote_qp, psn)
     }
 
@@ -209,10 +250,12 @@ impl<A: Adapter> Active<'_, '_, A> {
         {
             return;
         }
-        if !pkeys_match(header.pkey, attributes.pkey) {
-            self.count(Counter::BadPkeys);
-        } else if header.service == Service::Ud && header.qkey != attributes.qkey {
-            self.count(Counter::BadQkeys);
+        // Subnet management must work before there are keys.
+        let is_checked = attributes.special != Some(SMI_QP);
+        if is_checked && self.pkey_index_of(header.pkey).is_none() {
+            self.count_bad_key(Counter::BadPkeys);
+        } else if is_checked && header.service == Service::Ud && header.qkey != attributes.qkey {
+            self.count_bad_key(Counter::BadQkeys);
         } else if header.body.is_request() {
             self.receive_request(train);
         } else if header.service.is_reliable() {
@@ -237,11 +280,4 @@ impl<A: Adapter> Active<'_, '_, A> {
     pub fn wake_sender(&mut self) {
         self.wake(Job::Send, Duration::ZERO);
     }
-}
-
-/// Two members of a partition can talk unless both are limited members.
-#[inline]
-fn pkeys_match(a: u16, b: u16) -> bool {
-    const FULL_MEMBER: u16 = 0x8000;
-    (a ^ b) & !FULL_MEMBER == 0 && (a | b) & FULL_MEMBER != 0
 }

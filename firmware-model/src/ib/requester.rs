@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::acknowledgement::Recovery;
 use super::packet::{Body, Header, Service, Train, packets_for, psn_add};
+use super::port;
 use super::qp::{Active, State};
 use super::{Adapter, Extra, Job, Operation, Posted, QpEvent, SendRequest, Status};
 use crate::clock::Timer;
@@ -244,7 +245,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             .destination
             .as_ref()
             .map_or(&attributes.path, |to| &to.path);
-        if let Some(pause) = self.cx.pause_for(path.destination_mac) {
+        if let Some(pause) = port::pause_for(self.cx, path) {
             return self.wake(Job::Send, pause);
         }
 
@@ -276,20 +277,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             }
         };
         let header = self.request_header(request, length, offset, numbers == left);
-        // With no source address the packets are lost, as on a dead link.
-        let port = self.adapter.port();
-        if let Some(route) = port.route(path) {
-            port.transmit(
-                self.cx,
-                Train {
-                    route,
-                    header,
-                    packets,
-                    mtu,
-                    payload,
-                },
-            );
-        }
+        port::transmit(self.cx, self.adapter, path, header, packets, mtu, payload);
 
         let requester = &mut self.qp.requester;
         requester.next += u64::from(numbers);
@@ -347,7 +335,8 @@ impl<A: Adapter> Active<'_, '_, A> {
             } else {
                 attributes.qkey
             };
-            header.source_qp = attributes.source_qp.unwrap_or(self.number);
+            header.source_qp = attributes.special.unwrap_or(self.number);
+            header.pkey = to.pkey.unwrap_or(header.pkey);
         }
         header
     }

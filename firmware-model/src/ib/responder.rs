@@ -8,6 +8,7 @@ use super::packet::{Aeth, Body, Header, Nak, Service, Train, packets_for, psn_ad
 use super::qp::{Active, ReceiveQueue, State};
 use super::requester::FLUSH_BATCH;
 use super::responses::Response;
+use super::route::Grh;
 use super::{
     Adapter, Atomic, Counter, Extra, Job, QpEvent, ReceiveRequest, Received, Remote, Status,
 };
@@ -16,7 +17,7 @@ use crate::clock::Timer;
 use crate::keys::{Access, Claim, KeyError};
 use crate::payload::Reader;
 
-/// Posting a receive rings no doorbell, so a QP in error looks for new ones, ever less often.
+/// Posting a receive may ring no doorbell, so a QP in error looks for new ones, ever less often.
 const FLUSH_POLL: std::ops::Range<Duration> =
     Duration::from_micros(100)..Duration::from_millis(250);
 
@@ -370,12 +371,15 @@ impl<A: Adapter> Active<'_, '_, A> {
             .min(buffer.len() as u64) as usize;
         let is_inline = header.first && header.last && (1..=inline_limit).contains(&len);
         let result = if header.service == Service::Ud {
-            let routing_header = train.routing_header();
-            placed = routing_header.len() as u32;
+            // The room for a routing header stays untouched if the packet has none.
+            placed = Grh::SIZE as u32;
             let scatter =
                 |offset, data| keys.scatter(memory, claim, &receive.segments, offset, data);
-            scatter(0, Reader::of_bytes(&routing_header))
-                .and_then(|()| place(placed, train.payload.reader()))
+            let routing_header = train.routing_header();
+            let result = routing_header
+                .as_ref()
+                .map_or(Ok(()), |header| scatter(0, Reader::of_bytes(header)));
+            result.and_then(|()| place(placed, train.payload.reader()))
         } else if is_inline {
             train.payload.reader().read(&mut buffer[..len]);
             Ok(())
@@ -536,6 +540,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             solicited,
             source_qp,
             pkey,
+            pkey_index: self.pkey_index_of(pkey).unwrap_or(0),
             route: &train.route,
             inline,
         };
@@ -549,6 +554,14 @@ impl<A: Adapter> Active<'_, '_, A> {
         if let Some(request) = self.qp.responder.receive.take() {
             self.adapter
                 .complete_receive(self.cx, self.number, &request, Err(status));
+        }
+    }
+
+    /// For a card whose receive queues have doorbells.
+    pub fn look_for_receives(&mut self) {
+        match (self.qp.state, self.qp.attributes.receive_queue) {
+            (State::Error, ReceiveQueue::Own) => self.flush_receives(),
+            _ => self.serve_backlog(),
         }
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::packet::{Aeth, Body, Header, Nak, Train, packets_for, psn_add, psn_distance};
-use super::qp::Active;
+use super::port;
+use super::qp::{Active, Attributes};
 use super::{Adapter, Job, QpEvent, Remote};
 use crate::keys::Claim;
 use crate::payload::Payload;
@@ -106,7 +107,7 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     /// One step of responding: at most one train.
     pub fn respond(&mut self) {
-        if let Some(pause) = self.cx.pause_for(self.qp.attributes.path.destination_mac) {
+        if let Some(pause) = port::pause_for(self.cx, &self.qp.attributes.path) {
             return self.wake(Job::Respond, pause);
         }
         match self.qp.responder.responses.pop_front() {
@@ -180,22 +181,11 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     #[inline]
     fn transmit_response(&mut self, header: Header, packets: u32, payload: Payload) {
-        let (port, attributes) = (self.adapter.port(), &self.qp.attributes);
-        if let Some(route) = port.route(&attributes.path) {
-            let header = Header {
-                msn: self.qp.responder.msn,
-                ..header
-            };
-            port.transmit(
-                self.cx,
-                Train {
-                    route,
-                    header,
-                    packets,
-                    mtu: attributes.mtu,
-                    payload,
-                },
-            );
-        }
+        let Attributes { path, mtu, .. } = &self.qp.attributes;
+        let header = Header {
+            msn: self.qp.responder.msn,
+            ..header
+        };
+        port::transmit(self.cx, self.adapter, path, header, packets, *mtu, payload);
     }
 }

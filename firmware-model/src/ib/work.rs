@@ -1,6 +1,6 @@
 //! Work requests, completions and events, free of any card's format.
 
-use super::roce::{Path, Route};
+use super::route::{Path, Route};
 use crate::hook::{Kind, Step, Visitor, expose};
 use crate::keys::{Segment, Segments};
 
@@ -49,7 +49,8 @@ pub enum Operation {
 
 impl Operation {
     /// Whether the peer answers with data, rather than with a mere acknowledgement.
-    pub(super) fn fetches(self) -> bool {
+    #[inline]
+    pub fn fetches(self) -> bool {
         matches!(self, Self::Read(_) | Self::Atomic(..))
     }
 }
@@ -60,6 +61,8 @@ pub struct Destination {
     pub path: Path,
     pub qp: u32,
     pub qkey: u32,
+    /// In place of the QP's own.
+    pub pkey: Option<u16>,
 }
 
 /// A request holds keys and offsets. They are resolved train by train, and again on a retry.
@@ -104,6 +107,8 @@ pub struct Received<'a> {
     pub solicited: bool,
     pub source_qp: u32,
     pub pkey: u16,
+    /// Where the port's table has that P_Key.
+    pub pkey_index: u16,
     pub route: &'a Route,
     pub inline: Option<&'a [u8]>,
 }

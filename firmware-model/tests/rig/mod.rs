@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use firmware_model::clock::{Task, Time};
 use firmware_model::ethernet::{self, MacAddress};
-use firmware_model::ib::roce::{self, Address, Encapsulation, Gid, Path, RocePort};
+use firmware_model::ib::roce::{Address, Encapsulation, RocePort};
 use firmware_model::ib::*;
 use firmware_model::keys::{Access, Key, Keys, Segment, Translation};
 use firmware_model::lab::Settings;
 use firmware_model::memory::{Mapping, Ram};
 use firmware_model::pci::{Identity, Msix};
+use firmware_model::subnet::{Hca, PortEvent};
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context, Lab};
 
@@ -45,8 +46,12 @@ impl Adapter for Queues {
         &mut self.keys
     }
 
-    fn port(&mut self) -> &mut RocePort {
-        &mut self.port
+    fn roce_port(&mut self) -> Option<&mut RocePort> {
+        Some(&mut self.port)
+    }
+
+    fn members(&self, _: Gid) -> Vec<u32> {
+        Vec::new()
     }
 
     fn counters(&mut self, _: u8) -> &mut Counters {
@@ -119,7 +124,8 @@ impl Card for TestCard {
             class: 0,
             bars: &[],
             msix,
-            link: (1, 1),
+            has_intx: false,
+            express: None,
             vendor_registers: &[],
         }
     }
@@ -137,13 +143,16 @@ impl Card for TestCard {
         self.engine.ring(cx, queues, QP);
     }
 
+    fn hca(&self) -> Option<Hca> {
+        None
+    }
+
     fn reset(&mut self) {}
 
+    fn port_changed(&mut self, _: &mut Context, _: PortEvent) {}
+
     fn receive(&mut self, cx: &mut Context, frame: Frame) {
-        let train = match frame {
-            Frame::Train(train) => train,
-            Frame::Ethernet(bytes) => roce::decode(&bytes).unwrap().unwrap(),
-        };
+        let train = frame.into_train().unwrap();
         self.engine
             .receive(cx, &mut *self.queues.lock().unwrap(), train);
     }
@@ -184,7 +193,7 @@ pub fn connected(service: Service) -> Attributes {
         mtu: MTU,
         longest_message: 1 << 30,
         remote_qp: QP,
-        pkey: 0xffff,
+
         send_psn: 0xff_fff0,
         receive_psn: 0xff_fff0,
         ack_timeout: 8,
@@ -241,11 +250,14 @@ impl Rig {
                 ..Path::default()
             };
             let mut engine = Engine::new(QP..QP + 1);
-            engine.create(Attributes { path, ..attributes });
-            lab.add_card(Box::new(TestCard {
-                engine,
-                queues: queues.clone(),
-            }));
+            engine.create(None, Attributes { path, ..attributes });
+            lab.add_card(
+                Box::new(TestCard {
+                    engine,
+                    queues: queues.clone(),
+                }),
+                0,
+            );
             let backing = Some((Ram::anonymous(MEMORY).unwrap(), 0));
             lab.memory(node)
                 .map(Mapping {

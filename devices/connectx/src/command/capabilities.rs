@@ -5,7 +5,8 @@ use std::ops::Range;
 use firmware_model::ib::roce;
 use firmware_model::keys::Keys;
 
-use super::{Outcome, Refusal, done, require, with_data};
+use super::with_data;
+use crate::LinkLayer;
 use crate::defs::*;
 
 pub const LOG_QPS: u8 = 18;
@@ -40,22 +41,22 @@ pub fn numbers(log_count: u8) -> Range<u32> {
 
 /// The pages that a driver can change.
 pub struct Capabilities {
+    link_layer: LinkLayer,
     general: HcaCap,
     atomic: AtomicCap,
 }
 
-impl Default for Capabilities {
-    fn default() -> Self {
+impl Capabilities {
+    pub fn new(link_layer: LinkLayer) -> Self {
         Self {
-            general: general(),
+            link_layer,
+            general: general(link_layer),
             atomic: atomic(),
         }
     }
-}
 
-impl Capabilities {
     pub fn query(&self, input: HcaCapIn) -> Outcome {
-        let maximum = Self::default();
+        let maximum = Self::new(self.link_layer);
         let pages = if input.current() { self } else { &maximum };
         match input.cap_type() {
             CapType::GENERAL => with_data(&pages.general.0),
@@ -73,7 +74,7 @@ impl Capabilities {
     pub fn set(&mut self, input: HcaCapIn, page: &[u8]) -> Outcome {
         match input.cap_type() {
             CapType::GENERAL => {
-                let (wanted, most) = (HcaCap::read(page), general());
+                let (wanted, most) = (HcaCap::read(page), general(self.link_layer));
                 require(wanted.log_max_qp() <= most.log_max_qp() && wanted.log_uar_page_sz() == 0)?;
                 require(wanted.log_max_current_uc_list() <= most.log_max_current_uc_list())?;
                 self.general.set_log_max_qp(wanted.log_max_qp());
@@ -103,10 +104,14 @@ impl Capabilities {
 
 const HOST_ENDIANNESS: u8 = 1;
 
-fn general() -> HcaCap {
-    const ETHERNET: u8 = 1;
+/// An InfiniBand port leaves `ib_virt` and `vport_counters` clear, so that the driver asks the
+/// port's agents for everything.
+fn general(link_layer: LinkLayer) -> HcaCap {
+    let is_ethernet = link_layer == LinkLayer::Ethernet;
     HcaCap::default()
-        .with_port_type(ETHERNET)
+        .with_port_type(is_ethernet.into())
+        .with_pkv(!is_ethernet)
+        .with_qkv(!is_ethernet)
         .with_num_ports(1)
         .with_device_frequency_khz(CLOCK_KHZ)
         .with_device_frequency_mhz(CLOCK_KHZ / 1000)
@@ -119,7 +124,7 @@ fn general() -> HcaCap {
         .with_uc(true)
         .with_ud(true)
         .with_xrc(true)
-        .with_roce(true)
+        .with_roce(is_ethernet)
         .with_atomic(true)
         .with_block_lb_mc(true)
         .with_log_max_qp(LOG_QPS)
@@ -160,14 +165,14 @@ fn general() -> HcaCap {
         .with_umr_extended_translation_offset(true)
         .with_imaicl(true)
         // Counters.
-        .with_vport_counters(true)
+        .with_vport_counters(is_ethernet)
         .with_out_of_seq_cnt(true)
         .with_retransmission_q_counters(true)
         .with_modify_rq_counter_set_id(true)
         .with_max_qp_cnt(COUNTER_SETS as u16 - 1)
         // Ethernet.
-        .with_eth_net_offloads(true)
-        .with_nic_flow_table(true)
+        .with_eth_net_offloads(is_ethernet)
+        .with_nic_flow_table(is_ethernet)
         .with_max_tc(1)
         .with_log_max_transport_domain(LOG_OBJECTS)
         .with_log_max_sq(LOG_OBJECTS)

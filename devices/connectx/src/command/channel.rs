@@ -5,7 +5,7 @@ use firmware_model::hook::{Kind, Step, Visitor};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::{DmaError, GuestMemory};
 
-use super::{Refusal, describe};
+use super::describe;
 use crate::ConnectX;
 use crate::defs::*;
 
@@ -31,13 +31,13 @@ impl Step for Command {
 
     fn name(&self) -> String {
         let opcode = HeaderIn::read(&self.input).opcode();
-        describe(opcode).map_or_else(|| format!("{opcode:#x}"), |(name, _)| name.into())
+        describe(opcode).map_or_else(|| format!("{opcode:#x}"), |command| command.name.into())
     }
 
     fn visit(&mut self, visitor: &mut Visitor) {
         let described = describe(HeaderIn::read(&self.input).opcode());
         layout::visit(
-            described.map_or(HeaderIn::FIELDS, |(_, fields)| fields),
+            described.map_or(HeaderIn::FIELDS, |command| command.fields),
             &mut self.input,
             visitor,
         );
@@ -107,18 +107,11 @@ impl ConnectX {
     pub(crate) fn run_command(&mut self, cx: &mut Context, command: &Command) {
         // The driver polls for the command that makes its command EQ, and expects no event for it.
         let had_eq = self.hca.eqs.subscriber(EventType::CMD).is_some();
-        let mut output =
-            self.execute(cx, &command.input)
-                .unwrap_or_else(|Refusal { status, gap }| {
-                    match gap {
-                        Some(what) => cx.gap(what),
-                        None => cx.misuse(format_args!(
-                            "{} is refused with {status:?}",
-                            command.name()
-                        )),
-                    }
-                    HeaderOut::default().with_status(status).into()
-                });
+        let mut output = self.execute(cx, &command.input).unwrap_or_else(|refusal| {
+            HeaderOut::default()
+                .with_status(refusal.report(cx, command.name()))
+                .into()
+        });
         let (memory, layout) = (cx.memory, command.layout);
         output.resize(IN_SLOT.max(layout.outlen() as usize), 0);
         let written = walk_chain(

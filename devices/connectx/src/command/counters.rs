@@ -7,7 +7,6 @@ use firmware_model::ethernet::Protocol::{Ethernet, Rdma};
 use firmware_model::ib::{Counter, Counters};
 use firmware_model::table::Table;
 
-use super::{Outcome, exists};
 use crate::defs::*;
 
 pub fn query_vport(port: &Port) -> Outcome {

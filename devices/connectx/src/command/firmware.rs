@@ -1,11 +1,9 @@
 //! The firmware's life cycle, and the host pages that it borrows.
 
-use firmware_model::Card;
+use firmware_model::Context;
 
-use super::{Outcome, Refusal, done, require};
-use crate::ConnectX;
 use crate::defs::*;
-use crate::queues::addresses;
+use crate::{ConnectX, LinkLayer};
 
 /// The model keeps its state in its own memory. It asks for a few pages all the same, so that the
 /// driver's giving and reclaiming run as on the real card.
@@ -36,14 +34,14 @@ impl Firmware {
         Ok(is_allowed.then_some(()).ok_or(Status::BAD_SYS_STATE_ERR)?)
     }
 
-    pub fn init(&mut self) -> Outcome {
+    fn init(&mut self) -> Result<(), Refusal> {
         if self.stage != Stage::Enabled {
             return Err(Status::BAD_SYS_STATE_ERR.into());
         } else if self.pages.len() < (BOOT_PAGES + INIT_PAGES) as usize {
             return Err(Status::NO_RES_ERR.into());
         }
         self.stage = Stage::Initialised;
-        done()
+        Ok(())
     }
 
     pub fn query_pages(&self, input: HeaderIn) -> Outcome {
@@ -86,10 +84,18 @@ impl Firmware {
 }
 
 impl ConnectX {
+    pub(super) fn init(&mut self, cx: &mut Context) -> Outcome {
+        self.firmware.init()?;
+        if self.hca.link_layer == LinkLayer::InfiniBand {
+            cx.set_ib_link(true);
+        }
+        done()
+    }
+
     /// Forgets every object, page and setting, but not where the command queue is.
-    pub(super) fn set_enabled(&mut self, enabled: bool) -> Outcome {
+    pub(super) fn set_enabled(&mut self, cx: &mut Context, enabled: bool) -> Outcome {
         let segment = std::mem::take(&mut self.segment);
-        self.reset();
+        self.reset_itself(cx);
         self.segment = segment;
         self.firmware.stage = if enabled {
             Stage::Enabled
@@ -100,9 +106,9 @@ impl ConnectX {
     }
 
     /// Forgets every object. The pages stay until the driver takes them back.
-    pub(super) fn tear_down(&mut self) -> Outcome {
+    pub(super) fn tear_down(&mut self, cx: &mut Context) -> Outcome {
         let pages = std::mem::take(&mut self.firmware.pages);
-        self.set_enabled(true)?;
+        self.set_enabled(cx, true)?;
         self.firmware.pages = pages;
         done()
     }
@@ -121,7 +127,7 @@ pub fn set_issi(input: Issi) -> Outcome {
 
 pub fn query_adapter() -> Outcome {
     let output = QueryAdapterOut::default().with_ieee_vendor_id(MELLANOX_OUI);
-    let vendor = crate::registers::IDENTITY.vendor;
+    let vendor = crate::registers::VENDOR;
     Ok(output
         .with_vsd_vendor_id(vendor)
         .with_psid(*b"VRNIC_CONNECTX5\0")

@@ -4,11 +4,12 @@ pub mod capabilities;
 mod channel;
 mod counters;
 mod firmware;
+pub mod infiniband;
 pub mod port;
 
-use firmware_model::Context;
-use firmware_model::ib::Counters;
-use firmware_model::layout::{Field, Value};
+use firmware_model::ib::{Counters, Transition};
+use firmware_model::{Context, commands};
+
 use firmware_model::table::Table;
 
 pub use channel::Command;
@@ -16,36 +17,6 @@ pub use firmware::Firmware;
 
 use crate::ConnectX;
 use crate::defs::*;
-use crate::queues::qp::Transition;
-
-/// Why a command fails.
-pub struct Refusal {
-    status: Status,
-    /// What the real card does here and the model lacks.
-    gap: Option<String>,
-}
-
-impl Refusal {
-    pub fn gap(status: Status, what: String) -> Self {
-        Self {
-            status,
-            gap: Some(what),
-        }
-    }
-}
-
-impl From<Status> for Refusal {
-    fn from(status: Status) -> Self {
-        Self { status, gap: None }
-    }
-}
-
-/// A command's output mailbox. What it leaves out is zero.
-pub type Outcome = Result<Vec<u8>, Refusal>;
-
-pub fn done() -> Outcome {
-    Ok(Vec::new())
-}
 
 /// The answer of a command that has made an object, or found its table full.
 pub fn created(number: Option<u32>) -> Outcome {
@@ -59,55 +30,18 @@ pub fn with_data(data: &[u8]) -> Outcome {
     Ok([&HeaderOut::default().0, data].concat())
 }
 
-pub fn exists<T>(object: Option<T>) -> Result<T, Refusal> {
-    Ok(object.ok_or(Status::BAD_RES_ERR)?)
-}
-
-pub fn require(is_valid: bool) -> Result<(), Refusal> {
-    Ok(is_valid.then_some(()).ok_or(Status::BAD_PARAM_ERR)?)
-}
-
 pub fn destroy<T>(table: &mut Table<T>, object: Object) -> Outcome {
     exists(table.remove(object.number())).and_then(|_| done())
 }
 
-/// Declares each command once: its name, its opcode, its input's layout and what it does.
-/// `list` is whatever follows that layout in the mailbox.
-macro_rules! commands {
-    (|$card:ident, $cx:ident, $list:ident| $($name:ident = $opcode:literal ($input:tt: $layout:ty) => $action:expr,)*) => {
-        /// A command's name, and the fields of its input.
-        fn describe(opcode: u16) -> Option<(&'static str, &'static [Field])> {
-            match opcode {
-                $($opcode => Some((stringify!($name).trim_start_matches('_'), <$layout>::FIELDS)),)*
-                _ => None,
-            }
-        }
-
-        fn dispatch($card: &mut ConnectX, $cx: &mut Context, opcode: u16, mailbox: &[u8]) -> Outcome {
-            let fixed_size = match opcode {
-                $($opcode => <$layout>::SIZE,)*
-                _ => 0,
-            };
-            let $list = mailbox.get(fixed_size..).unwrap_or_default();
-            match opcode {
-                $($opcode => {
-                    let $input = <$layout>::read(mailbox);
-                    $action
-                })*
-                _ => Err(Refusal::gap(Status::BAD_OP_ERR, format!("command {opcode:#x}"))),
-            }
-        }
-    };
-}
-
 commands! {
-    |card, cx, list|
+    |card: &mut ConnectX, cx: &mut Context; list|
     QUERY_HCA_CAP = 0x100 (input: HcaCapIn) => card.hca.capabilities.query(input),
     QUERY_ADAPTER = 0x101 (_: HeaderIn) => firmware::query_adapter(),
-    INIT_HCA = 0x102 (_: HeaderIn) => card.firmware.init(),
-    TEARDOWN_HCA = 0x103 (_: HeaderIn) => card.tear_down(),
-    ENABLE_HCA = 0x104 (_: HeaderIn) => card.set_enabled(true),
-    DISABLE_HCA = 0x105 (_: HeaderIn) => card.set_enabled(false),
+    INIT_HCA = 0x102 (_: HeaderIn) => card.init(cx),
+    TEARDOWN_HCA = 0x103 (_: HeaderIn) => card.tear_down(cx),
+    ENABLE_HCA = 0x104 (_: HeaderIn) => card.set_enabled(cx, true),
+    DISABLE_HCA = 0x105 (_: HeaderIn) => card.set_enabled(cx, false),
     QUERY_PAGES = 0x107 (input: HeaderIn) => card.firmware.query_pages(input),
     MANAGE_PAGES = 0x108 (input: ManagePagesIn) => card.firmware.manage_pages(input, list),
     SET_HCA_CAP = 0x109 (input: HcaCapIn) => card.hca.capabilities.set(input, list),
@@ -165,6 +99,9 @@ commands! {
     QUERY_HCA_VPORT_PKEY = 0x765 (input: QueryPkeyIn) => port::query_pkey(input),
     ACCESS_REG = 0x805 (input: AccessRegisterIn) => card.hca.access_register(cx, input, list),
 
+        MAD_IFC = 0x50d (input: MadIfcIn) => card.hca.mad_ifc(cx, &input),
+    QUERY_HCA_VPORT_CONTEXT = 0x762 (_: HeaderIn) => card.hca.query_hca_vport(cx),
+
     QUERY_VPORT_COUNTER = 0x770 (_: HeaderIn) => counters::query_vport(&card.hca.port.roce.link),
     ALLOC_Q_COUNTER = 0x771 (_: HeaderIn) => created(card.hca.counter_sets.insert(Counters::default())),
     DEALLOC_Q_COUNTER = 0x772 (set: Object) => destroy(&mut card.hca.counter_sets, set),
@@ -202,7 +139,10 @@ commands! {
 impl ConnectX {
     fn execute(&mut self, cx: &mut Context, mailbox: &[u8]) -> Outcome {
         let opcode = HeaderIn::read(mailbox).opcode();
-        tracing::trace!(command = describe(opcode).map(|(name, _)| name), opcode);
+        tracing::trace!(
+            command = describe(opcode).map(|command| command.name),
+            opcode
+        );
         self.firmware.allow(opcode)?;
         dispatch(self, cx, opcode, mailbox)
     }

@@ -2,19 +2,20 @@
 
 use firmware_model::Context;
 use firmware_model::ethernet::{self, MacAddress};
-use firmware_model::ib::Counter;
-use firmware_model::ib::roce::{Address, Encapsulation, Gid, RocePort};
+use firmware_model::ib::roce::{Address, Encapsulation, RocePort};
+use firmware_model::ib::{Counter, Gid, ROCE_PKEYS};
 use firmware_model::layout::zero_extended;
 
-use super::{Outcome, Refusal, counters, done, require, with_data};
-use crate::Hca;
+use super::{counters, infiniband, with_data};
 use crate::defs::*;
+use crate::{Hca, LinkLayer};
 
 /// MTUs count the Ethernet header, one VLAN tag and the FCS.
 const DEFAULT_MTU: u16 = 1522;
 const MAX_MTU: u16 = 10000;
 const LINK_100GBASE_CR4: u32 = 1 << 20;
-const PKEY_TABLE_SIZE: u16 = 128;
+pub const PKEY_TABLE_SIZE: u16 = 128;
+pub const DESCRIPTION: &str = "MT4119 ConnectX5 vrnic";
 
 pub struct Port {
     pub roce: RocePort,
@@ -23,22 +24,21 @@ pub struct Port {
     node_description: [u8; 64],
 }
 
-/// RoCE has only the default partition.
-pub fn pkey(index: u16) -> u16 {
-    if index == 0 { 0xffff } else { 0 }
-}
-
 pub fn query_pkey(input: QueryPkeyIn) -> Outcome {
     require(input.pkey_index() < PKEY_TABLE_SIZE)?;
     Ok(QueryPkeyOut::default()
-        .with_pkey(pkey(input.pkey_index()))
+        .with_pkey(
+            ROCE_PKEYS
+                .get(usize::from(input.pkey_index()))
+                .copied()
+                .unwrap_or(0),
+        )
         .into())
 }
 
 impl Port {
     pub fn new(mac: MacAddress) -> Self {
-        let [a, b, c, d, e, f] = mac.0;
-        let guid = u64::from_be_bytes([a, b, c, 0x03, 0x00, d, e, f]);
+        let guid = node_guid(mac);
         let vport = NicVportContext::default()
             .with_permanent_address(mac)
             .with_mtu(DEFAULT_MTU)
@@ -49,7 +49,7 @@ impl Port {
             roce: RocePort::new(ethernet::Port::new(DEFAULT_MTU)),
             vport,
             pause: Pfcc::default().with_pptx(true).with_pprx(true),
-            node_description: zero_extended(b"MT4119 ConnectX5 vrnic"),
+            node_description: zero_extended(DESCRIPTION.as_bytes()),
         }
     }
 
@@ -187,25 +187,39 @@ impl Hca {
         )
     }
 
+    pub(crate) fn raise_port_change(&mut self, cx: &mut Context, change: PortChange) {
+        self.eqs.raise(
+            cx,
+            Eqe::default()
+                .with_event_type(EventType::PORT_CHANGE)
+                .with_sub_type(change)
+                .with_port(1),
+        );
+    }
+
     pub(super) fn access_register(
         &mut self,
         cx: &mut Context,
         input: AccessRegisterIn,
         data: &[u8],
     ) -> Outcome {
-        const PORT_DOWN: u8 = 1;
-        const PORT_ACTIVE: u8 = 4;
+        if self.link_layer == LinkLayer::InfiniBand
+            && input.register_id() != Register::HOST_ENDIANNESS
+        {
+            return infiniband::access_register(cx, input, data);
+        }
         let was_up = self.port.roce.link.up;
         if !input.is_read() {
             self.port.write_register(input.register_id(), data)?;
         }
         if self.port.roce.link.up != was_up {
-            let eqe = Eqe::default()
-                .with_event_type(EventType::PORT_CHANGE)
-                .with_port(1);
-            self.eqs.raise(
+            self.raise_port_change(
                 cx,
-                eqe.with_sub_type(if was_up { PORT_DOWN } else { PORT_ACTIVE }),
+                if was_up {
+                    PortChange::DOWN
+                } else {
+                    PortChange::ACTIVE
+                },
             );
         }
         self.port.read_register(input.register_id(), data)

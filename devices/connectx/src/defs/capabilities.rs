@@ -52,6 +52,8 @@ layout! {
         cq_moderation: bool = 0x222;
         block_lb_mc: bool = 0x228;
         imaicl: bool = 0x231;
+        qkv: bool = 0x236;
+        pkv: bool = 0x237;
         xrc: bool = 0x23c;
         ud: bool = 0x23d;
         uc: bool = 0x23e;

@@ -7,20 +7,6 @@ use firmware_model::{codes, layout};
 use super::*;
 
 codes! {
-    pub enum Status: u8 {
-        OK = 0x0,
-        BAD_OP_ERR = 0x2,
-        BAD_PARAM_ERR = 0x3,
-        BAD_SYS_STATE_ERR = 0x4,
-        BAD_RES_ERR = 0x5,
-        LIM_ERR = 0x8,
-        BAD_RES_STATE_ERR = 0x9,
-        NO_RES_ERR = 0xf,
-        BAD_QP_STATE_ERR = 0x10,
-        BAD_SIZE_OUTS_CQES_ERR = 0x40,
-        BAD_INP_LEN_ERR = 0x50,
-    }
-
     pub enum Delivery: u8 {
         OK = 0x0,
         IN_PTR_ALIGN_ERR = 0x5,
@@ -92,6 +78,10 @@ layout! {
     pub struct AccessRegisterIn[0x80] {
         is_read: bool = 0x3f;
         register_id: Register = 0x50;
+    }
+
+    pub struct MadIfcIn[0x880] {
+        mad: [u8; 256] = 0x80;
     }
 
     pub struct EqMailbox[0x880] {

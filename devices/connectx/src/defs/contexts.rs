@@ -1,25 +1,16 @@
 //! The contexts of the card's objects (`mlx5_ifc.h`, `qp.h`).
 
 use firmware_model::ethernet::MacAddress;
+use firmware_model::mellanox::QpState;
 use firmware_model::{codes, layout};
 
 codes! {
-    pub enum QpState: u8 {
-        RST = 0,
-        INIT = 1,
-        RTR = 2,
-        RTS = 3,
-        SQER = 4,
-        SQD = 5,
-        ERR = 6,
-        SQ_DRAINING = 7,
-    }
-
     pub enum ServiceType: u8 {
         RC = 0x0,
         UC = 0x1,
         UD = 0x2,
         XRC = 0x3,
+        QP0 = 0x7,
         QP1 = 0x8,
         REG_UMR = 0xc,
     }
@@ -55,19 +46,9 @@ codes! {
     }
 }
 
-/// The bits of `opt_param_mask`.
-pub mod optpar {
-    pub const ALT_ADDR_PATH: u32 = 1 << 0;
-    pub const RRE: u32 = 1 << 1;
-    pub const RAE: u32 = 1 << 2;
-    pub const RWE: u32 = 1 << 3;
-    pub const PKEY_INDEX: u32 = 1 << 4;
-    pub const Q_KEY: u32 = 1 << 5;
-    pub const RNR_TIMEOUT: u32 = 1 << 6;
-    pub const PM_STATE: u32 = 1 << 10;
-    pub const PRI_PORT: u32 = 1 << 16;
-    pub const COUNTER_SET_ID: u32 = 1 << 25;
-}
+/// The bits of `opt_param_mask` that are this family's own.
+pub const OPTPAR_PRI_PORT: u32 = 1 << 16;
+pub const OPTPAR_COUNTER_SET_ID: u32 = 1 << 25;
 
 layout! {
     pub struct Eqc[0x200] {
@@ -123,6 +104,9 @@ layout! {
     /// An address path.
     pub struct Ads[0x160] {
         pkey_index: u16 = 0x10;
+        grh: bool = 0x28;
+        mlid: u8 = 0x29, 7;
+        rlid: u16 = 0x30;
         ack_timeout: u8 = 0x40, 5;
         src_addr_index: u8 = 0x48;
         hop_limit: u8 = 0x58;
@@ -131,6 +115,7 @@ layout! {
         rgid_rip: [u8; 16] = 0x80;
         udp_sport: u16 = 0x110;
         eth_prio: u8 = 0x121, 3;
+        sl: u8 = 0x124, 4;
         vhca_port_num: u8 = 0x128;
         rmac: MacAddress = 0x130;
     }

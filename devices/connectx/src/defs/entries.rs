@@ -2,32 +2,15 @@
 //! (`qp.h`, `cq.h`, `device.h`).
 
 use firmware_model::ethernet::MacAddress;
+use firmware_model::mellanox::{CqFault, EventType, PortChange, Syndrome, WqeOpcode};
 use firmware_model::{codes, layout};
 
 /// A send queue is made of basic blocks of 64 bytes.
 pub const LOG_WQE_BB: u8 = 6;
-/// WQEs are made of segments of this many bytes, also called octwords.
-pub const WQE_DS: usize = 16;
-/// This key ends a scatter list.
-pub const TERMINATE_SCATTER_LIST_LKEY: u32 = 0x100;
 /// Stands for "none" in a 24-bit field.
 pub const NONE_24: u32 = 0xff_ffff;
 
 codes! {
-    pub enum WqeOpcode: u8 {
-        NOP = 0x00,
-        SEND_INVAL = 0x01,
-        RDMA_WRITE = 0x08,
-        RDMA_WRITE_IMM = 0x09,
-        SEND = 0x0a,
-        SEND_IMM = 0x0b,
-        LSO = 0x0e,
-        RDMA_READ = 0x10,
-        ATOMIC_CS = 0x11,
-        ATOMIC_FA = 0x12,
-        UMR = 0x25,
-    }
-
     pub enum CqeOpcode: u8 {
         REQ = 0,
         RESP_WR_IMM = 1,
@@ -37,36 +20,6 @@ codes! {
         RESIZE_CQ = 5,
         REQ_ERR = 13,
         RESP_ERR = 14,
-    }
-
-    pub enum Syndrome: u8 {
-        LOCAL_LENGTH_ERR = 0x01,
-        LOCAL_QP_OP_ERR = 0x02,
-        LOCAL_PROT_ERR = 0x04,
-        WR_FLUSH_ERR = 0x05,
-        MW_BIND_ERR = 0x06,
-        BAD_RESP_ERR = 0x10,
-        LOCAL_ACCESS_ERR = 0x11,
-        REMOTE_INVAL_REQ_ERR = 0x12,
-        REMOTE_ACCESS_ERR = 0x13,
-        REMOTE_OP_ERR = 0x14,
-        TRANSPORT_RETRY_EXC_ERR = 0x15,
-        RNR_RETRY_EXC_ERR = 0x16,
-    }
-
-    pub enum EventType: u8 {
-        COMP = 0x00,
-        COMM_EST = 0x02,
-        SQ_DRAINED = 0x03,
-        CQ_ERROR = 0x04,
-        WQ_CATAS_ERROR = 0x05,
-        PORT_CHANGE = 0x09,
-        CMD = 0x0a,
-        WQ_INVAL_REQ_ERROR = 0x10,
-        WQ_ACCESS_ERROR = 0x11,
-        SRQ_CATAS_ERROR = 0x12,
-        SRQ_LAST_WQE = 0x13,
-        SRQ_RQ_LIMIT = 0x14,
     }
 
     /// When a UMR fails because of its key's state.
@@ -98,33 +51,24 @@ layout! {
         qkey: u32 = 0x00;
         dqp: u32 = 0x48, 24;
         eth_prio: u8 = 0x64, 3;
-        udp_sport: u16 = 0x70;
+        sl: u8 = 0x64, 4;
+        mlid: u8 = 0x69, 7;
+        /// For RoCE, the UDP source port.
+        rlid: u16 = 0x70;
         rmac: MacAddress = 0xa0;
         tclass: u8 = 0xd0;
         hop_limit: u8 = 0xd8;
+        grh: bool = 0xe1;
         src_addr_index: u8 = 0xe4;
         flow_label: u32 = 0xec, 20;
         rgid: [u8; 16] = 0x100;
     }
 
-    pub struct RaddrSeg[0x80] {
-        raddr: u64 = 0x00;
-        rkey: u32 = 0x40;
-    }
-
-    pub struct AtomicSeg[0x80] {
-        swap_add: u64 = 0x00;
-        compare: u64 = 0x40;
-    }
-
-    /// A pointer to data, the header of inline data, or a KLM entry.
-    pub struct DataSeg[0x80] {
-        is_inline: bool = 0x00;
-        byte_count: u32 = 0x01, 31;
-        /// In a KLM entry, the count has the whole word.
-        klm_byte_count: u32 = 0x00;
-        lkey: u32 = 0x20;
-        addr: u64 = 0x40;
+    /// An entry of an indirect key.
+    pub struct Klm[0x80] {
+        bcount: u32 = 0x00;
+        key: u32 = 0x20;
+        va: u64 = 0x40;
     }
 
     pub struct EthSeg[0x80] {
@@ -170,8 +114,12 @@ layout! {
         rss_hash_result: u32 = 0x60;
         rss_l4_type: u8 = 0x80, 2;
         rss_ip_type: u8 = 0x84, 2;
+        ml_path: u8 = 0x89, 7;
         check_sum: u16 = 0xa0;
+        slid: u16 = 0xb0;
         grh: u8 = 0xc2, 2;
+        sl: u8 = 0xc4, 4;
+        /// In place of `sl`.
         roce_l3_type: u8 = 0xc6, 2;
         rqpn: u32 = 0xc8, 24;
         l4_ok: bool = 0xe5;
@@ -202,11 +150,11 @@ layout! {
 
     pub struct Eqe[0x200] {
         event_type: EventType = 0x08;
-        sub_type: u8 = 0x18;
+        sub_type: PortChange = 0x18;
         cmd_vector: u32 = 0x100;
         error_cqn: u32 = 0x108, 24;
         port: u8 = 0x140, 4;
-        cq_syndrome: u8 = 0x158;
+        cq_syndrome: CqFault = 0x158;
         /// The CQ of a completion event, or the QP or SRQ of an error.
         number: u32 = 0x1c8, 24;
         owner: bool = 0x1ff;

@@ -10,4 +10,5 @@ pub use capabilities::*;
 pub use commands::*;
 pub use contexts::*;
 pub use entries::*;
+pub use firmware_model::mellanox::*;
 pub use ports::*;

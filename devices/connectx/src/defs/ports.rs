@@ -5,6 +5,7 @@ use firmware_model::{codes, layout};
 
 codes! {
     pub enum Register: u16 {
+        PCAP = 0x5001,
         PMTU = 0x5003,
         PTYS = 0x5004,
         PAOS = 0x5006,
@@ -26,6 +27,16 @@ codes! {
 }
 
 layout! {
+    pub struct Pcap[0xa0] {
+        port_capability_mask: u32 = 0x20;
+    }
+
+    pub struct HcaVportContext[0x400] {
+        has_smi: bool = 0x101;
+        lid: u16 = 0x300;
+        lmc: u8 = 0x318, 3;
+    }
+
     pub struct Pmtu[0x80] {
         max_mtu: u16 = 0x20;
         admin_mtu: u16 = 0x40;

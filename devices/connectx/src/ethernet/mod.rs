@@ -8,7 +8,7 @@ mod steering;
 use firmware_model::table::Table;
 
 use crate::command::capabilities::{LOG_OBJECTS, LOG_QPS, numbers};
-use crate::command::{Outcome, Refusal, created, exists};
+use crate::command::created;
 use crate::defs::*;
 use receive::Rq;
 use rss::Rqt;

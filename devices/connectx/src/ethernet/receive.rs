@@ -12,7 +12,7 @@ use firmware_model::keys::{Access, Claim, KeyError};
 use firmware_model::payload::Reader;
 
 use super::{CYCLIC_WQ, next_state, queried};
-use crate::command::{Outcome, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
 use crate::queues::cq::Completion;
 use crate::queues::wq::{ReceiveFormat, ReceiveQueue};

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::Ethernet;
 use crate::command::capabilities::LOG_RQT_SIZE;
-use crate::command::{Outcome, Refusal, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
 
 pub struct Rqt {

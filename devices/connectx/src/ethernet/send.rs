@@ -17,7 +17,7 @@ use firmware_model::{Context, ib};
 
 use super::{CYCLIC_WQ, next_state, queried};
 use crate::command::capabilities::LOG_LSO;
-use crate::command::{Outcome, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
 use crate::queues::cq::Completion;
 use crate::queues::page_list;
@@ -78,8 +78,7 @@ impl Sq {
 
     /// The Ethernet segment, and where the frame's bytes are: first inline, then behind pointers.
     fn decode(&self, wqe: &Wqe) -> Option<(EthSeg, Segments)> {
-        let mut at = CtrlSeg::SIZE;
-        let eth = EthSeg(wqe.take(&mut at)?);
+        let eth = EthSeg(WqeReader::new(&wqe.bytes, CtrlSeg::SIZE).take()?);
         let inline_len = if eth.insert_vlan() {
             0
         } else {
@@ -90,11 +89,13 @@ impl Sq {
             .queue
             .inline_segments(wqe, inline_at, inline_len)?
             .collect();
-        self.queue.data_segments(
-            wqe,
+        let pointers = WqeReader::new(
+            &wqe.bytes,
             (inline_at + inline_len).next_multiple_of(WQE_DS),
-            &mut segments,
-        )?;
+        );
+        pointers.data(&mut segments, |at, len| {
+            self.queue.inline_segments(wqe, at, len)
+        })?;
         Some((eth, segments))
     }
 }

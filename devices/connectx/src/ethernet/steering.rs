@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::command::capabilities::{
     FLOW_TABLE_LEVELS, LOG_FLOW_DESTINATIONS, LOG_FLOW_TABLE_SIZE, LOG_FLOW_TABLES, numbers,
 };
-use crate::command::{Outcome, Refusal, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
 
 const NIC_RECEIVE: u8 = 0;

@@ -1,20 +1,19 @@
 //! Translates WQEs for the transport engine, and its completions and events into CQEs and EQEs.
 
 use firmware_model::Context;
-use firmware_model::ib::roce::{Encapsulation, Gid, Path, RocePort};
+use firmware_model::ib::roce::{Encapsulation, RocePort};
 use firmware_model::ib::{
-    self, Adapter, Atomic, Counters, Destination, Extra, Operation, QpEvent, ReceiveRequest,
-    Received, Remote, SendRequest,
+    self, Adapter, Counters, Destination, Extra, Gid, Operation, Path, QpEvent, ReceiveRequest,
+    Received, Route, SendRequest,
 };
 use firmware_model::keys::{Access, Claim, Keys, Segments, total_length};
 use firmware_model::layout::zero_extended;
-use firmware_model::memory::DmaError;
 
 use super::cq::Completion;
 use super::mkey::run_umr;
 use super::wq::{SendQueue, Wqe};
-use crate::Hca;
 use crate::defs::*;
+use crate::{Hca, LinkLayer};
 
 /// Fence modes from this one up wait for earlier reads. The small fence, below it, waits only for
 /// local operations, which the engine runs in order anyway.
@@ -48,52 +47,29 @@ fn decode(
     service: ServiceType,
     request: &mut SendRequest,
 ) -> Option<()> {
-    let at = &mut 0;
-    let ctrl = CtrlSeg(wqe.take(at)?);
+    let mut reader = WqeReader::new(&wqe.bytes, 0);
+    let ctrl = CtrlSeg(reader.take()?);
     match service {
         _ if matches!(ctrl.opcode(), WqeOpcode::NOP | WqeOpcode::UMR) => return Some(()),
         ServiceType::REG_UMR => return None,
-        ServiceType::XRC => request.xrc_queue = XrcSeg(wqe.take(at)?).xrc_srqn(),
-        ServiceType::UD | ServiceType::QP1 => {
-            request.destination = Some(destination(&Av(wqe.take(at)?)))
+        ServiceType::XRC => request.xrc_queue = XrcSeg(reader.take()?).xrc_srqn(),
+        service if service.is_datagram() => {
+            request.destination = Some(destination(&Av(reader.take()?)))
         }
         _ => {}
     }
-    let mut remote = || {
-        wqe.take(at).map(RaddrSeg).map(|seg| Remote {
-            address: seg.raddr(),
-            key: seg.rkey(),
-        })
-    };
-    request.operation = match ctrl.opcode() {
-        WqeOpcode::SEND => Operation::Send(Extra::None),
-        WqeOpcode::SEND_IMM => Operation::Send(Extra::Immediate(ctrl.imm())),
-        WqeOpcode::SEND_INVAL => Operation::Send(Extra::Invalidate(ctrl.imm())),
-        WqeOpcode::RDMA_WRITE => Operation::Write(remote()?, None),
-        WqeOpcode::RDMA_WRITE_IMM => Operation::Write(remote()?, Some(ctrl.imm())),
-        WqeOpcode::RDMA_READ => Operation::Read(remote()?),
-        WqeOpcode::ATOMIC_FA => Operation::Atomic(
-            remote()?,
-            Atomic::FetchAdd(AtomicSeg(wqe.take(at)?).swap_add()),
-        ),
-        WqeOpcode::ATOMIC_CS => {
-            let (remote, seg) = (remote()?, AtomicSeg(wqe.take(at)?));
-            Operation::Atomic(
-                remote,
-                Atomic::CompareSwap {
-                    compare: seg.compare(),
-                    swap: seg.swap_add(),
-                },
-            )
-        }
-        _ => return None,
-    };
-    sq.data_segments(wqe, *at, &mut request.segments)?;
-    let fetches = matches!(
-        request.operation,
-        Operation::Read(_) | Operation::Atomic(..)
-    );
-    (!fetches || request.segments.iter().all(|segment| segment.key.is_some())).then_some(())
+    request.operation = reader.operation(ctrl.opcode(), ctrl.imm())?;
+    let may_be_inline = !request.operation.fetches();
+    reader.data(&mut request.segments, |at, len| {
+        sq.inline_segments(wqe, at, len).filter(|_| may_be_inline)
+    })
+}
+
+impl ServiceType {
+    #[inline]
+    pub(super) fn is_datagram(self) -> bool {
+        matches!(self, Self::UD | Self::QP0 | Self::QP1)
+    }
 }
 
 fn destination(av: &Av) -> Destination {
@@ -105,18 +81,23 @@ fn destination(av: &Av) -> Destination {
         traffic_class: av.tclass(),
         flow_label: av.flow_label(),
         hop_limit: av.hop_limit(),
-        udp_source_port: av.udp_sport(),
+        udp_source_port: av.rlid(),
+        dlid: av.rlid(),
+        source_path_bits: av.mlid(),
+        service_level: av.sl(),
+        has_grh: av.grh(),
     };
     Destination {
         path,
         qp: av.dqp(),
         qkey: av.qkey(),
+        pkey: None,
     }
 }
 
 /// Fills in what a receive completion says of its message.
 #[inline]
-fn describe(completion: &mut Completion, received: &Received, is_datagram: bool) {
+fn describe(cx: &Context, completion: &mut Completion, received: &Received, is_datagram: bool) {
     let (opcode, immediate) = match received.extra {
         Extra::Immediate(data) if received.is_write => (CqeOpcode::RESP_WR_IMM, data),
         Extra::Immediate(data) => (CqeOpcode::RESP_SEND_IMM, data),
@@ -124,22 +105,28 @@ fn describe(completion: &mut Completion, received: &Received, is_datagram: bool)
         Extra::None if is_datagram => (CqeOpcode::RESP_SEND, received.pkey.into()),
         Extra::None => (CqeOpcode::RESP_SEND, 0),
     };
-    let l3_type = match received.route.encapsulation {
-        Encapsulation::V1 => 0,
-        Encapsulation::V2Ipv6 => 1,
-        Encapsulation::V2Ipv4 => 2,
-    };
     let cqe = &mut completion.cqe;
     *cqe = (cqe
         .with_opcode(opcode)
         .with_immediate(immediate)
         .with_byte_cnt(received.length))
     .with_solicited(received.solicited)
-    .with_rqpn(received.source_qp)
-    .with_grh(is_datagram.into())
-    .with_roce_l3_type(if is_datagram { l3_type } else { 0 })
-    .with_has_vlan(received.route.vlan.is_some())
-    .with_vlan_info(received.route.vlan.map_or(0, |tag| tag.control()));
+    .with_rqpn(received.source_qp);
+    *cqe = match received.route {
+        Route::InfiniBand(route) => (cqe.with_slid(route.slid).with_sl(route.sl))
+            .with_ml_path(route.path_bits(cx.ib_port()))
+            .with_grh((is_datagram && route.global.is_some()).into()),
+        Route::Roce(route) => {
+            let l3_type = match route.encapsulation {
+                Encapsulation::V2Ipv6 if is_datagram => 1,
+                Encapsulation::V2Ipv4 if is_datagram => 2,
+                _ => 0,
+            };
+            (cqe.with_grh(is_datagram.into()).with_roce_l3_type(l3_type))
+                .with_has_vlan(route.vlan.is_some())
+                .with_vlan_info(route.vlan.map_or(0, |tag| tag.control()))
+        }
+    };
     match received.inline {
         // The data takes the place of the fields in the entry's first half.
         Some(data) if data.len() <= 32 => {
@@ -154,16 +141,6 @@ fn describe(completion: &mut Completion, received: &Received, is_datagram: bool)
     }
 }
 
-/// A QP whose ring or record is out of the card's reach fails.
-#[inline]
-fn or_fail<T>(cx: &mut Context, qpn: u32, fetched: Result<Option<T>, DmaError>) -> Option<T> {
-    fetched.unwrap_or_else(|error| {
-        cx.misuse(format_args!("cannot read a queue of QP {qpn:#x}: {error}"));
-        ib::fail_later(cx, qpn);
-        None
-    })
-}
-
 impl Adapter for Hca {
     #[inline]
     fn keys(&mut self) -> &mut Keys {
@@ -171,8 +148,12 @@ impl Adapter for Hca {
     }
 
     #[inline]
-    fn port(&mut self) -> &mut RocePort {
-        &mut self.port.roce
+    fn roce_port(&mut self) -> Option<&mut RocePort> {
+        (self.link_layer == LinkLayer::Ethernet).then_some(&mut self.port.roce)
+    }
+
+    fn members(&self, group: Gid) -> Vec<u32> {
+        self.groups.members(group)
     }
 
     #[inline]
@@ -186,7 +167,7 @@ impl Adapter for Hca {
     fn next_send(&mut self, cx: &mut Context, qpn: u32) -> Option<SendRequest> {
         let qp = self.qps.get_mut(&qpn)?;
         let sq = qp.sq.as_mut()?;
-        let wqe = or_fail(cx, qpn, sq.next(cx.memory))?;
+        let wqe = ib::or_fail(cx, qpn, sq.next(cx.memory))?;
         Some(send_request(sq, &wqe, qp.context.st()))
     }
 
@@ -205,7 +186,7 @@ impl Adapter for Hca {
                 ..self.next_shared_receive(cx, srqn)?
             });
         }
-        let (index, segments) = or_fail(cx, qpn, qp.rq.as_mut()?.next(cx.memory))?;
+        let (index, segments) = ib::or_fail(cx, qpn, qp.rq.as_mut()?.next(cx.memory))?;
         Some(ReceiveRequest {
             tag: index.into(),
             shared,
@@ -319,28 +300,18 @@ impl Adapter for Hca {
             qp: Some(qpn),
         };
         match result {
-            Ok(received) => describe(
-                &mut completion,
-                &received,
-                matches!(context.st(), ServiceType::UD | ServiceType::QP1),
-            ),
+            Ok(received) => describe(cx, &mut completion, &received, context.st().is_datagram()),
             Err(status) => completion.cqe = cqe.failed(status),
         }
         self.cqs.post(cx, &mut self.eqs, completion);
     }
 
     fn raise(&mut self, cx: &mut Context, qpn: u32, event: QpEvent) {
-        let event_type = match event {
-            QpEvent::Established => EventType::COMM_EST,
-            QpEvent::SendQueueDrained => EventType::SQ_DRAINED,
-            QpEvent::LastWqeReached => EventType::SRQ_LAST_WQE,
-            QpEvent::Fatal => EventType::WQ_CATAS_ERROR,
-            QpEvent::InvalidRequest => EventType::WQ_INVAL_REQ_ERROR,
-            QpEvent::AccessViolation => EventType::WQ_ACCESS_ERROR,
-        };
         self.eqs.raise(
             cx,
-            Eqe::default().with_event_type(event_type).with_number(qpn),
+            Eqe::default()
+                .with_event_type(event.into())
+                .with_number(qpn),
         );
     }
 }

@@ -6,16 +6,20 @@ use firmware_model::clock::Timer;
 use firmware_model::hook::{Kind, Step, Visitor, expose};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::{DmaError, GuestMemory};
+use firmware_model::notify::Arming;
 use firmware_model::ring::Ring;
 use firmware_model::table::Table;
 use firmware_model::{Context, ib};
 
-use super::{INDEX_MASK, page_list};
+use super::page_list;
 use crate::command::capabilities::{LOG_CQ_SIZE, LOG_OBJECTS, numbers};
-use crate::command::{Outcome, Refusal, created, destroy, done, exists, require};
+use crate::command::{created, destroy};
 use crate::defs::*;
 use crate::events::EventQueues;
 use crate::{Job, ticks};
+
+/// A CQ's indexes have 24 bits.
+const INDEX_MASK: u32 = 0xff_ffff;
 
 /// A completion that has not yet taken a slot.
 pub struct Completion {
@@ -62,21 +66,6 @@ impl Cqe {
 
     /// Makes a completion into the error completion of its side.
     pub(crate) fn failed(self, status: ib::Status) -> Self {
-        use ib::Status::*;
-        let syndrome = match status {
-            LocalLength => Syndrome::LOCAL_LENGTH_ERR,
-            LocalQpOperation => Syndrome::LOCAL_QP_OP_ERR,
-            LocalProtection => Syndrome::LOCAL_PROT_ERR,
-            Flushed => Syndrome::WR_FLUSH_ERR,
-            WindowBind => Syndrome::MW_BIND_ERR,
-            BadResponse => Syndrome::BAD_RESP_ERR,
-            LocalAccess => Syndrome::LOCAL_ACCESS_ERR,
-            RemoteInvalidRequest => Syndrome::REMOTE_INVAL_REQ_ERR,
-            RemoteAccess => Syndrome::REMOTE_ACCESS_ERR,
-            RemoteOperation => Syndrome::REMOTE_OP_ERR,
-            RetriesExceeded => Syndrome::TRANSPORT_RETRY_EXC_ERR,
-            RnrRetriesExceeded => Syndrome::RNR_RETRY_EXC_ERR,
-        };
         let opcode = if self.opcode() == CqeOpcode::REQ {
             CqeOpcode::REQ_ERR
         } else {
@@ -84,32 +73,11 @@ impl Cqe {
         };
         self.with_opcode(opcode)
             .with_timestamp(0)
-            .with_syndrome(syndrome)
+            .with_syndrome(status.into())
     }
 
     fn is_urgent(&self) -> bool {
         self.solicited() || matches!(self.opcode(), CqeOpcode::REQ_ERR | CqeOpcode::RESP_ERR)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd, Default)]
-enum Armed {
-    #[default]
-    No,
-    ForSolicited,
-    ForAny,
-}
-
-/// The syndrome of a CQ error event.
-#[derive(Clone, Copy)]
-enum Fault {
-    Overrun = 1,
-    Access = 2,
-}
-
-impl From<DmaError> for Fault {
-    fn from(_: DmaError) -> Self {
-        Self::Access
     }
 }
 
@@ -119,10 +87,7 @@ struct Cq {
     producer: u32,
     /// The consumer index as last read. The guest writes its record often, so reading it is slow.
     consumer: u32,
-    armed: Armed,
-    /// Where the producer stood at the last event, and after the last solicited or failed entry.
-    notified: u32,
-    urgent: u32,
+    arming: Arming,
     moderation: Timer,
     is_failed: bool,
 }
@@ -143,30 +108,28 @@ impl Cq {
         memory: &GuestMemory,
         cqe: Cqe,
         data: Option<&[u8; 64]>,
-    ) -> Result<(), Fault> {
-        let size = self.ring.entries();
-        if self.entries_after(self.consumer) >= size
-            && !self.context.oi()
-            && self.unconsumed(memory)? >= size
-        {
-            return Err(Fault::Overrun);
+    ) -> Result<(), CqFault> {
+        let (size, unreachable) = (self.ring.entries(), |_| CqFault::ACCESS_VIOLATION);
+        let may_be_full = self.entries_after(self.consumer) >= size && !self.context.oi();
+        if may_be_full && self.unconsumed(memory).map_err(unreachable)? >= size {
+            return Err(CqFault::OVERRUN);
         }
         let cqe = cqe.with_owner(self.ring.is_odd_lap(self.producer));
-        match data.filter(|_| self.ring.stride() > Cqe::SIZE) {
+        let written = match data.filter(|_| self.ring.stride() > Cqe::SIZE) {
             Some(data) => {
                 self.ring
-                    .write_tail(memory, self.producer, [*data, cqe.0].as_flattened())?
+                    .write_tail(memory, self.producer, [*data, cqe.0].as_flattened())
             }
-            None => self.ring.write_tail(memory, self.producer, &cqe.0)?,
-        }
+            None => self.ring.write_tail(memory, self.producer, &cqe.0),
+        };
         self.producer = self.producer.wrapping_add(1);
-        Ok(())
+        written.map_err(unreachable)
     }
 
     /// An armed CQ has something to report: now, or when its moderation allows.
     fn notify(&mut self, cx: &mut Context, eqs: &mut EventQueues, cqn: u32) {
         let (period, count) = (self.context.cq_period(), self.context.cq_max_count());
-        if period == 0 || self.entries_after(self.notified) >= count.into() {
+        if period == 0 || self.arming.entries_since_event() >= count.into() {
             self.fire(cx, eqs, cqn);
         } else if !self.moderation.is_running() {
             self.moderation.start(
@@ -178,7 +141,7 @@ impl Cq {
     }
 
     fn fire(&mut self, cx: &mut Context, eqs: &mut EventQueues, cqn: u32) {
-        (self.armed, self.notified) = (Armed::No, self.producer);
+        self.arming.disarm();
         self.moderation.stop();
         eqs.post(
             cx,
@@ -213,9 +176,7 @@ impl CompletionQueues {
             context,
             producer: 0,
             consumer: 0,
-            armed: Armed::No,
-            notified: 0,
-            urgent: 0,
+            arming: Arming::default(),
             moderation: Timer::default(),
             is_failed: false,
         }))
@@ -235,7 +196,7 @@ impl CompletionQueues {
         let context = cq
             .context
             .with_producer_counter(cq.producer)
-            .with_last_notified_index(cq.notified);
+            .with_last_notified_index(cq.producer.wrapping_sub(cq.arming.entries_since_event()));
         Ok(CqMailbox::default()
             .with_cqc(context.with_status(if cq.is_failed { OVERFLOW } else { 0 }))
             .into())
@@ -286,11 +247,7 @@ impl CompletionQueues {
         let Completion { cqn, cqe, data, qp } = completion;
         if let Some(cq) = self.0.get_mut(*cqn).filter(|cq| !cq.is_failed) {
             let Err(fault) = cq.push(cx.memory, *cqe, data.as_ref()) else {
-                if cqe.is_urgent() {
-                    cq.urgent = cq.producer;
-                }
-                if cq.armed == Armed::ForAny || (cq.armed == Armed::ForSolicited && cqe.is_urgent())
-                {
+                if cq.arming.add_entry(cqe.is_urgent()) {
                     cq.notify(cx, eqs, *cqn);
                 }
                 return;
@@ -299,7 +256,7 @@ impl CompletionQueues {
             let eqe = Eqe::default()
                 .with_event_type(EventType::CQ_ERROR)
                 .with_error_cqn(*cqn);
-            eqs.raise(cx, eqe.with_cq_syndrome(fault as u8));
+            eqs.raise(cx, eqe.with_cq_syndrome(fault));
         }
         if let Some(qp) = *qp {
             ib::fail_later(cx, qp);
@@ -321,23 +278,8 @@ impl CompletionQueues {
         else {
             return false;
         };
-        let wanted = if doorbell.solicited_only() {
-            Armed::ForSolicited
-        } else {
-            Armed::ForAny
-        };
-        cq.armed = if wanted > cq.armed { wanted } else { cq.armed };
-        // Drivers do not look for entries that slipped in before their doorbell. Those that are
-        // neither consumed nor reported by an earlier event must be reported now.
-        let unseen = cq
-            .entries_after(doorbell.consumer_index())
-            .min(cq.entries_after(cq.notified));
-        let seen_since = if cq.armed == Armed::ForAny {
-            0
-        } else {
-            cq.entries_after(cq.urgent)
-        };
-        if seen_since < unseen {
+        let unconsumed = cq.entries_after(doorbell.consumer_index());
+        if cq.arming.arm(doorbell.solicited_only(), unconsumed) {
             cq.notify(cx, eqs, doorbell.cqn());
         }
         true

@@ -4,11 +4,10 @@ use firmware_model::ib;
 use firmware_model::keys::{Access, Claim, Key, KeyError, Segment, Segments, Translation};
 use firmware_model::memory::GuestMemory;
 
-use super::addresses;
 use super::wq::{SendQueue, Wqe};
 use crate::Hca;
 use crate::command::capabilities::LOG_KLM_LIST;
-use crate::command::{Outcome, created, exists, require};
+use crate::command::created;
 use crate::defs::*;
 use firmware_model::keys::Keys;
 
@@ -18,16 +17,7 @@ const LIST_ALIGNMENT: usize = 4;
 const MTT_FLAGS: u64 = 0b111;
 
 fn access(mkc: &Mkc) -> Access {
-    access_of([mkc.lr(), mkc.lw(), mkc.rr(), mkc.rw(), mkc.a()])
-}
-
-/// From the bits for local read and write, remote read and write, and atomics.
-fn access_of(bits: [bool; 5]) -> Access {
-    Access::all()
-        .iter()
-        .zip(bits)
-        .filter_map(|(access, is_set)| is_set.then_some(access))
-        .collect()
+    Access::of_bits([mkc.lr(), mkc.lw(), mkc.rr(), mkc.rw(), mkc.a()])
 }
 
 fn key_of(mkc: &Mkc) -> Key {
@@ -56,11 +46,11 @@ fn write_list(keys: &mut Keys, index: u32, offset: usize, list: &[u8]) -> Result
     match keys.get(index) {
         _ if list.is_empty() => Ok(()),
         Some((_, Translation::Indirect(_))) => {
-            let klms = list.as_chunks().0.iter().map(|&klm| DataSeg(klm));
+            let klms = list.as_chunks().0.iter().map(|&klm| Klm(klm));
             let segments = klms.map(|klm| Segment {
-                key: Some(klm.lkey()),
-                address: klm.addr(),
-                length: klm.klm_byte_count(),
+                key: Some(klm.key()),
+                address: klm.va(),
+                length: klm.bcount(),
             });
             keys.write_segments(index, offset, segments)
         }
@@ -138,9 +128,9 @@ pub fn run_umr(
 ) -> Result<(), ib::Status> {
     const MALFORMED: ib::Status = ib::Status::LocalQpOperation;
     const REFUSED: ib::Status = ib::Status::WindowBind;
-    let mut at = CtrlSeg::SIZE;
-    let umr = UmrCtrlSeg(wqe.take(&mut at).ok_or(MALFORMED)?);
-    let mkc = Mkc(wqe.take(&mut at).ok_or(MALFORMED)?);
+    let mut reader = WqeReader::new(&wqe.bytes, CtrlSeg::SIZE);
+    let umr = UmrCtrlSeg(reader.take().ok_or(MALFORMED)?);
+    let mkc = Mkc(reader.take().ok_or(MALFORMED)?);
 
     let index = wqe.ctrl.imm() >> 8;
     let old = *keys.get_mut(index).ok_or(REFUSED)?;
@@ -163,9 +153,14 @@ pub fn run_umr(
     let list_len = usize::from(umr.xlt_octowords()) * WQE_DS;
     let mut segments = Segments::new();
     if umr.is_inline() {
-        segments.extend(sq.inline_segments(wqe, at, list_len).ok_or(MALFORMED)?);
+        segments.extend(
+            sq.inline_segments(wqe, CtrlSeg::SIZE + UmrCtrlSeg::SIZE + Mkc::SIZE, list_len)
+                .ok_or(MALFORMED)?,
+        );
     } else {
-        sq.data_segments(wqe, at, &mut segments).ok_or(MALFORMED)?;
+        reader
+            .data(&mut segments, |at, len| sq.inline_segments(wqe, at, len))
+            .ok_or(MALFORMED)?;
     }
     let list = keys
         .gather(memory, claim, &segments, 0, list_len)
@@ -185,7 +180,7 @@ pub fn run_umr(
 
     let new = key_of(&mkc);
     let from = |is_in_mask: bool| if is_in_mask { &new } else { &old };
-    let changed_access = access_of([umr.lr(), umr.lw(), umr.rr(), umr.rw(), umr.a()]);
+    let changed_access = Access::of_bits([umr.lr(), umr.lw(), umr.rr(), umr.rw(), umr.a()]);
     *keys.get_mut(index).ok_or(REFUSED)? = Key {
         variant: from(umr.key()).variant,
         valid: from(umr.free()).valid,

@@ -7,18 +7,8 @@ pub mod qp;
 pub mod srq;
 pub mod wq;
 
+use firmware_model::mellanox::addresses;
 use firmware_model::ring::PageList;
-
-/// The indexes of CQs and EQs have 24 bits.
-pub const INDEX_MASK: u32 = 0xff_ffff;
-
-/// A mailbox's list of addresses.
-pub fn addresses(list: &[u8]) -> impl ExactSizeIterator<Item = u64> {
-    list.as_chunks()
-        .0
-        .iter()
-        .map(|&address| u64::from_be_bytes(address))
-}
 
 /// The buffer of a queue. Its context gives the page size in 4 KiB, and the offset in 64ths of a page.
 pub fn page_list(list: &[u8], log_page_size: u8, page_offset: u8) -> PageList {

@@ -1,15 +1,15 @@
 //! The commands on queue pairs, which keep each QP's context and the engine's view of it in step.
 
 use firmware_model::Context;
-use firmware_model::ib::roce::{Gid, Path};
-use firmware_model::ib::{self, Attributes, Service, State};
+
+use firmware_model::ib::{self, Attributes, Gid, Path, Service, Transition};
 use firmware_model::keys::Access;
 
 use super::page_list;
 use super::wq::{ReceiveFormat, ReceiveQueue, SendQueue};
 use crate::ConnectX;
-use crate::command::capabilities::{GROUP_MEMBERS, LOG_GROUPS, LOG_MESSAGE, LOG_READS};
-use crate::command::{Outcome, Refusal, created, done, exists, port, require};
+use crate::command::capabilities::{LOG_MESSAGE, LOG_READS};
+use crate::command::created;
 use crate::defs::*;
 
 pub struct Qp {
@@ -27,41 +27,20 @@ impl Qpc {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Transition {
-    ResetToInit,
-    InitToInit,
-    InitToRtr,
-    RtrToRts,
-    RtsToRts,
-    SendErrorToRts,
-    ToError,
-    ToReset,
-}
-
-impl Transition {
-    /// The state that it needs, if any, and the one that it leads to.
-    fn states(self) -> (Option<State>, State) {
-        match self {
-            Self::ResetToInit => (Some(State::Reset), State::Init),
-            Self::InitToInit => (Some(State::Init), State::Init),
-            Self::InitToRtr => (Some(State::Init), State::ReadyToReceive),
-            Self::RtrToRts => (Some(State::ReadyToReceive), State::ReadyToSend),
-            Self::RtsToRts => (Some(State::ReadyToSend), State::ReadyToSend),
-            Self::SendErrorToRts => (Some(State::SendError), State::ReadyToSend),
-            Self::ToError => (None, State::Error),
-            Self::ToReset => (None, State::Reset),
-        }
-    }
-}
-
 /// Each transition sends a whole context. Only its own fields and those in the mask count.
 fn merge(mut qpc: Qpc, transition: Transition, new: &Qpc, mut mask: u32) -> Result<Qpc, Refusal> {
     let (mut path, new_path) = (qpc.primary_address_path(), new.primary_address_path());
     match transition {
         Transition::ResetToInit => {
             use optpar::*;
-            mask |= RRE | RAE | RWE | PKEY_INDEX | Q_KEY | PRI_PORT | PM_STATE | COUNTER_SET_ID;
+            mask |= RRE
+                | RAE
+                | RWE
+                | PKEY_INDEX
+                | Q_KEY
+                | PM_STATE
+                | OPTPAR_PRI_PORT
+                | OPTPAR_COUNTER_SET_ID;
         }
         Transition::InitToRtr => {
             require((1..=5).contains(&new.mtu()) && new.log_msg_max() <= LOG_MESSAGE)?;
@@ -90,11 +69,7 @@ fn merge(mut qpc: Qpc, transition: Transition, new: &Qpc, mut mask: u32) -> Resu
     let old = qpc.with_primary_address_path(path);
     let from = |bit: u32| if mask & bit == 0 { &old } else { new };
     path.set_pkey_index(from(optpar::PKEY_INDEX).primary_address_path().pkey_index());
-    path.set_vhca_port_num(
-        from(optpar::PRI_PORT)
-            .primary_address_path()
-            .vhca_port_num(),
-    );
+    path.set_vhca_port_num(from(OPTPAR_PRI_PORT).primary_address_path().vhca_port_num());
     Ok(qpc
         .with_primary_address_path(path)
         .with_secondary_address_path(from(optpar::ALT_ADDR_PATH).secondary_address_path())
@@ -104,14 +79,14 @@ fn merge(mut qpc: Qpc, transition: Transition, new: &Qpc, mut mask: u32) -> Resu
         .with_q_key(from(optpar::Q_KEY).q_key())
         .with_min_rnr_nak(from(optpar::RNR_TIMEOUT).min_rnr_nak())
         .with_pm_state(from(optpar::PM_STATE).pm_state())
-        .with_counter_set_id(from(optpar::COUNTER_SET_ID).counter_set_id()))
+        .with_counter_set_id(from(OPTPAR_COUNTER_SET_ID).counter_set_id()))
 }
 
 fn attributes(qpc: &Qpc) -> Result<Attributes, Refusal> {
     let service = match qpc.st() {
         ServiceType::RC | ServiceType::REG_UMR => Service::Rc,
         ServiceType::UC => Service::Uc,
-        ServiceType::UD | ServiceType::QP1 => Service::Ud,
+        service if service.is_datagram() => Service::Ud,
         ServiceType::XRC => Service::Xrc,
         _ => return Err(Status::BAD_PARAM_ERR.into()),
     };
@@ -122,16 +97,12 @@ fn attributes(qpc: &Qpc) -> Result<Attributes, Refusal> {
         RqType::ZERO_LEN_RQ => ib::ReceiveQueue::None,
         _ => return Err(Status::BAD_PARAM_ERR.into()),
     };
-    let mut access = Access::empty();
-    access.set(Access::REMOTE_READ, qpc.rre());
-    access.set(Access::REMOTE_WRITE, qpc.rwe());
-    access.set(Access::ATOMIC, qpc.rae());
     let ads = qpc.primary_address_path();
     Ok(Attributes {
         service,
         pd: qpc.protection_domain(),
         receive_queue,
-        access,
+        access: Access::of_bits([false, false, qpc.rre(), qpc.rwe(), qpc.rae()]),
         path: Path {
             gid_index: ads.src_addr_index(),
             destination_mac: ads.rmac(),
@@ -141,12 +112,20 @@ fn attributes(qpc: &Qpc) -> Result<Attributes, Refusal> {
             flow_label: ads.flow_label(),
             hop_limit: ads.hop_limit(),
             udp_source_port: ads.udp_sport(),
+            dlid: ads.rlid(),
+            source_path_bits: ads.mlid(),
+            service_level: ads.sl(),
+            has_grh: ads.grh(),
         },
         mtu: 128 << qpc.mtu(),
         longest_message: 1 << qpc.log_msg_max(),
         remote_qp: qpc.remote_qpn(),
-        source_qp: (qpc.st() == ServiceType::QP1).then_some(ib::GSI_QP),
-        pkey: port::pkey(ads.pkey_index()),
+        special: match qpc.st() {
+            ServiceType::QP0 => Some(ib::SMI_QP),
+            ServiceType::QP1 => Some(ib::GSI_QP),
+            _ => None,
+        },
+        pkey_index: ads.pkey_index(),
         qkey: qpc.q_key(),
         send_psn: qpc.next_send_psn(),
         receive_psn: qpc.next_rcv_psn(),
@@ -173,10 +152,6 @@ impl ConnectX {
         if let ib::ReceiveQueue::Shared(srqn) = attributes.receive_queue {
             exists(hca.srqs.get(srqn))?;
         }
-        let is_gsi = context.st() == ServiceType::QP1;
-        if is_gsi && self.engine.gsi.is_some() {
-            return Err(Status::BAD_RES_STATE_ERR.into());
-        }
 
         // The send ring follows the receive ring in one buffer.
         let mut buffer = page_list(pages, context.log_page_size(), context.page_offset());
@@ -200,7 +175,10 @@ impl ConnectX {
             .then(|| SendQueue::new(buffer, context.log_sq_size(), record))
             .transpose()?;
 
-        let qpn = self.engine.create(attributes).ok_or(Status::LIM_ERR)?;
+        let qpn = self
+            .engine
+            .create(None, attributes)
+            .ok_or(Status::LIM_ERR)?;
         hca.qps.insert(
             qpn,
             Qp {
@@ -210,15 +188,14 @@ impl ConnectX {
                 rq,
             },
         );
-        if is_gsi {
-            self.engine.gsi = Some(qpn);
-        }
+
         created(Some(qpn))
     }
 
     pub(crate) fn destroy_qp(&mut self, qpn: u32) -> Outcome {
         exists(self.hca.qps.remove(&qpn))?;
         self.engine.destroy(qpn);
+        self.hca.groups.detach(None, qpn);
         done()
     }
 
@@ -233,10 +210,7 @@ impl ConnectX {
             exists(self.hca.qps.get_mut(&qpn))?,
             exists(self.engine.get(qpn))?.state(),
         );
-        let (needed, next) = transition.states();
-        if needed.is_some_and(|needed| needed != state) {
-            return Err(Status::BAD_QP_STATE_ERR.into());
-        }
+        let next = transition.from(state).ok_or(Status::BAD_QP_STATE_ERR)?;
         qp.context = merge(qp.context, transition, &input.qpc(), input.opt_param_mask())?;
         if transition == Transition::ToReset {
             qp.context = *qp.created;
@@ -253,17 +227,7 @@ impl ConnectX {
             exists(self.hca.qps.get(&qpn))?,
             exists(self.engine.get(qpn))?,
         );
-        let state = match live.state() {
-            State::Reset => QpState::RST,
-            State::Init => QpState::INIT,
-            State::ReadyToReceive => QpState::RTR,
-            State::ReadyToSend => QpState::RTS,
-            State::Draining => QpState::SQ_DRAINING,
-            State::Drained => QpState::SQD,
-            State::SendError => QpState::SQER,
-            State::Error => QpState::ERR,
-        };
-        let context = (qp.context.with_state(state))
+        let context = (qp.context.with_state(live.state().into()))
             .with_next_send_psn(live.next_send_psn())
             .with_next_rcv_psn(live.next_receive_psn())
             .with_hw_sq_wqebb_counter(qp.sq.as_ref().map_or(0, |sq| sq.consumer))
@@ -273,10 +237,10 @@ impl ConnectX {
 
     pub(crate) fn attach_to_group(&mut self, input: AttachToMcgIn) -> Outcome {
         require(exists(self.engine.get(input.qpn()))?.attributes.service == Service::Ud)?;
-        let group = Gid(input.multicast_gid());
-        let has_room =
-            self.engine
-                .attach(group, input.qpn(), 1 << LOG_GROUPS, GROUP_MEMBERS as usize);
+        let has_room = self
+            .hca
+            .groups
+            .attach(Gid(input.multicast_gid()), input.qpn());
         if has_room {
             done()
         } else {
@@ -286,8 +250,9 @@ impl ConnectX {
 
     pub(crate) fn detach_from_group(&mut self, input: AttachToMcgIn) -> Outcome {
         exists(
-            self.engine
-                .detach(Gid(input.multicast_gid()), input.qpn())
+            self.hca
+                .groups
+                .detach(Some(Gid(input.multicast_gid())), input.qpn())
                 .then(Vec::new),
         )
     }

@@ -5,7 +5,7 @@ use firmware_model::ib::ReceiveRequest;
 
 use super::wq::{ReceiveFormat, ReceiveQueue};
 use crate::Hca;
-use crate::command::{Outcome, created, done, exists, require};
+use crate::command::created;
 use crate::defs::*;
 
 pub struct Srq {

@@ -6,7 +6,6 @@ use firmware_model::ring::{PageList, Ring};
 use smallvec::SmallVec;
 
 use crate::command::capabilities::{LOG_WQ_SIZE, LONGEST_RECEIVE_WQE, LONGEST_SEND_WQE};
-use crate::command::{Refusal, require};
 use crate::defs::*;
 
 const WQE_BB: usize = 1 << LOG_WQE_BB;
@@ -20,16 +19,6 @@ pub struct Wqe {
     /// Empty if its size makes no sense.
     pub bytes: SmallVec<[u8; 2 * WQE_BB]>,
     pub ctrl: CtrlSeg,
-}
-
-impl Wqe {
-    /// The segment at `*at`, which then moves past it. `None` if the WQE ends first.
-    #[inline]
-    pub fn take<const N: usize>(&self, at: &mut usize) -> Option<[u8; N]> {
-        let segment = self.bytes.get(*at..)?.first_chunk()?;
-        *at += N;
-        Some(*segment)
-    }
 }
 
 pub struct SendQueue {
@@ -96,36 +85,6 @@ impl SendQueue {
             length: len as u32,
         });
         (at + len <= wqe.bytes.len()).then_some(segments)
-    }
-
-    /// Appends the data segments from `at` to the end of the WQE. `None` if one overruns it.
-    #[inline]
-    pub fn data_segments(&self, wqe: &Wqe, mut at: usize, segments: &mut Segments) -> Option<()> {
-        const INLINE_HEADER: usize = 4;
-        while let Some(data) = wqe.take(&mut at).map(DataSeg) {
-            if data.is_inline() {
-                let (start, len) = (
-                    at - DataSeg::SIZE + INLINE_HEADER,
-                    data.byte_count() as usize & 0x3ff,
-                );
-                segments.extend(self.inline_segments(wqe, start, len)?);
-                at = (start + len).next_multiple_of(WQE_DS);
-            } else {
-                segments.push(data.segment());
-            }
-        }
-        Some(())
-    }
-}
-
-impl DataSeg {
-    #[inline]
-    fn segment(&self) -> Segment {
-        Segment {
-            key: Some(self.lkey()),
-            address: self.addr(),
-            length: self.byte_count(),
-        }
     }
 }
 
@@ -219,15 +178,11 @@ impl ReceiveQueue {
         } else {
             self.consumer
         };
-        let list = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .skip((self.format != ReceiveFormat::Plain).into())
-            .map(|&data| DataSeg(data));
-        let segments = list
-            .take_while(|data| data.lkey() != TERMINATE_SCATTER_LIST_LKEY)
-            .map(|data| data.segment());
-        Ok(Some((index, segments.collect())))
+        let list = &bytes[if self.format == ReceiveFormat::Plain {
+            0
+        } else {
+            WQE_DS
+        }..];
+        Ok(Some((index, scatter_list(list))))
     }
 }

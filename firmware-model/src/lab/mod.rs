@@ -11,7 +11,10 @@ use crate::ethernet::MacAddress;
 use crate::hook::{Gate, Hook, Ticket};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Identity, Interrupt, RegisterAccess};
-use crate::wire::{Charge, Frame, Hop, Traffic, Wire};
+use crate::subnet::{Subnet, Topology};
+use crate::wire::{Charge, Frame, Traffic, Wire};
+
+mod delivery;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,6 +23,7 @@ pub struct Settings {
     pub give_up_after: Duration,
     /// Whether every frame on the switch comes out as [`Output::Captured`].
     pub capture: bool,
+    pub topology: Topology,
 }
 
 impl Default for Settings {
@@ -27,15 +31,21 @@ impl Default for Settings {
         Self {
             give_up_after: Duration::from_secs(3),
             capture: false,
+            topology: Topology::default(),
         }
     }
 }
 
 /// What the lab asks of the world outside.
 pub enum Output {
-    Interrupt {
+    Msix {
         node: usize,
         vector: u16,
+    },
+    /// The level of a card's interrupt pin.
+    Intx {
+        node: usize,
+        is_asserted: bool,
     },
     /// A frame for a link. It counts against the link's room until `charge` is dropped.
     Frame {
@@ -43,9 +53,10 @@ pub enum Output {
         bytes: Bytes,
         charge: Charge,
     },
+    /// A real frame, never a train.
     Captured {
         at: Time,
-        bytes: Bytes,
+        frame: Frame,
     },
 }
 
@@ -84,6 +95,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub clock: Clock,
     pub wire: Wire,
+    pub subnet: Subnet,
     pub gate: Gate,
     pub journal: Journal,
     pub outputs: Vec<Output>,
@@ -91,6 +103,7 @@ pub(crate) struct Shared {
 
 struct Function {
     card: Box<dyn Card>,
+    is_infiniband: bool,
     config: ConfigSpace,
     memory: GuestMemory,
 }
@@ -111,23 +124,31 @@ impl Lab {
     const TASK_COST: usize = 8 << 10;
 
     pub fn new(settings: Settings) -> Self {
+        let subnet = Subnet::new(&settings.topology);
         Self {
             functions: Vec::new(),
             shared: Shared {
                 settings,
+                subnet,
                 ..Shared::default()
             },
         }
     }
 
-    pub fn add_card(&mut self, card: Box<dyn Card>) -> usize {
-        let config = ConfigSpace::new(&card.identity());
+    /// An InfiniBand port is cabled to `switch` of the topology. Ethernet has only one switch.
+    pub fn add_card(&mut self, card: Box<dyn Card>, switch: usize) -> usize {
+        let (node, hca) = (self.shared.wire.add_port(), card.hca());
+        if let Some(hca) = hca {
+            self.shared.subnet.attach(node, hca, switch);
+        }
+        let (config, memory) = (ConfigSpace::new(&card.identity()), GuestMemory::default());
         self.functions.push(Some(Function {
             card,
+            is_infiniband: hca.is_some(),
             config,
-            memory: GuestMemory::default(),
+            memory,
         }));
-        self.shared.wire.add_port()
+        node
     }
 
     /// Adds a switch port whose frames come from [`Lab::inject`] and leave as [`Output::Frame`].
@@ -147,13 +168,20 @@ impl Lab {
     }
 
     fn enter(&mut self, node: usize) -> (&mut dyn Card, Context<'_>) {
-        let function = self.functions[node]
+        let Function {
+            card,
+            config,
+            memory,
+            is_infiniband,
+        } = self.functions[node]
             .as_mut()
             .expect("a link has no PCI function");
         (
-            &mut *function.card,
+            &mut **card,
             Context {
-                memory: &function.memory,
+                memory,
+                config,
+                is_infiniband: *is_infiniband,
                 node,
                 lab: &mut self.shared,
             },
@@ -181,6 +209,8 @@ impl Lab {
         function
             .memory
             .set_bus_master(function.config.is_bus_master());
+        let is_asserted = function.config.asserts_intx();
+        self.shared.outputs.push(Output::Intx { node, is_asserted });
         if resets {
             self.reset(node);
         }
@@ -193,6 +223,14 @@ impl Lab {
         function.card.reset();
         function.config = ConfigSpace::new(&function.card.identity());
         function.memory.set_bus_master(false);
+        if function.is_infiniband {
+            self.shared.subnet.reset(node);
+        }
+        self.shared.outputs.push(Output::Intx {
+            node,
+            is_asserted: false,
+        });
+        self.deliver();
     }
 
     pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
@@ -241,9 +279,8 @@ impl Lab {
 
     /// How long a link should hold back a frame for `destination`, if its port is full.
     pub fn pause_for(&mut self, destination: MacAddress) -> Option<Duration> {
-        self.shared
-            .wire
-            .pause_for(destination, self.shared.clock.now())
+        let Shared { wire, clock, .. } = &mut self.shared;
+        wire.pause_for(wire.port_of(destination)?, clock.now())
     }
 
     /// Tells the lab the time. The tasks that fall due wait for [`Lab::run`].
@@ -303,82 +340,5 @@ impl Lab {
 
     pub fn traffic(&self, node: usize) -> Traffic {
         self.shared.wire.traffic(node)
-    }
-
-    /// Empties the wire, and returns the bytes that it carried. Doing so after every step is what
-    /// lets a train refer to the sender's memory: nothing can give that memory back meanwhile.
-    fn deliver(&mut self) -> usize {
-        let mut carried = 0;
-        while let Some((node, hop, frame)) = self.shared.wire.next() {
-            carried += frame.wire_size();
-            match (hop, frame) {
-                (Hop::Loopback, frame) => self.arrive(node, frame),
-                (Hop::Switch, Frame::Train(train))
-                    if self.shared.settings.capture || self.shared.gate.wants_packets() =>
-                {
-                    train
-                        .cut()
-                        .for_each(|packet| self.admit(node, Frame::Ethernet(packet)));
-                }
-                (Hop::Switch, frame) => self.admit(node, frame),
-            }
-        }
-        carried
-    }
-
-    fn admit(&mut self, node: usize, mut frame: Frame) {
-        let Shared { gate, clock, .. } = &mut self.shared;
-        if gate.hook.is_some() {
-            // The hook may hold the frame past this step.
-            frame.detach();
-        }
-        if let Some(frame) = gate.pass(clock.now(), node, frame).passed() {
-            self.switch(node, frame);
-        }
-    }
-
-    fn switch(&mut self, from: usize, frame: Frame) {
-        if self.shared.settings.capture
-            && let Frame::Ethernet(bytes) = &frame
-        {
-            let at = self.shared.clock.now();
-            self.shared.outputs.push(Output::Captured {
-                at,
-                bytes: bytes.clone(),
-            });
-        }
-        match self.shared.wire.forward(from, &frame) {
-            Some(to) if to == from => {}
-            Some(to) => self.leave_switch(to, frame),
-            None => (0..self.functions.len())
-                .filter(|&to| to != from)
-                .for_each(|to| self.leave_switch(to, frame.clone())),
-        }
-    }
-
-    fn leave_switch(&mut self, node: usize, frame: Frame) {
-        self.shared.wire.count_arrival(node, &frame);
-        self.arrive(node, frame);
-    }
-
-    fn arrive(&mut self, node: usize, frame: Frame) {
-        if self.functions[node].is_some() {
-            let (card, mut cx) = self.enter(node);
-            return card.receive(&mut cx, frame);
-        }
-        let Shared { wire, outputs, .. } = &mut self.shared;
-        let mut emit = |bytes: Bytes| {
-            if let Some(charge) = wire.reserve(node, bytes.len()) {
-                outputs.push(Output::Frame {
-                    node,
-                    bytes,
-                    charge,
-                });
-            }
-        };
-        match frame {
-            Frame::Ethernet(bytes) => emit(bytes),
-            Frame::Train(train) => train.cut().for_each(emit),
-        }
     }
 }

@@ -1,0 +1,207 @@
+//! Completion queues: their entries, arming and resizing.
+
+use firmware_model::hook::{Kind, Step, Visitor, expose};
+use firmware_model::keys::Keys;
+use firmware_model::layout::{self, Value};
+use firmware_model::notify::Arming;
+use firmware_model::{Context, ib};
+
+use super::Buffer;
+use crate::command::limits::LOG_CQ_SIZE;
+use crate::defs::*;
+use crate::{Generation, Hca};
+
+/// A completion that has not yet taken a slot.
+pub struct Completion {
+    pub cqn: u32,
+    pub cqe: Cqe,
+    /// Solicited, or an error.
+    pub is_urgent: bool,
+}
+
+impl Step for Completion {
+    fn kind(&self) -> Kind {
+        Kind::Completion
+    }
+
+    fn name(&self) -> String {
+        match self.cqe.opcode() {
+            CqeOpcode(opcode) if self.cqe.is_send() => format!("{:?}", WqeOpcode(opcode)),
+            opcode => format!("{opcode:?}"),
+        }
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        expose(visitor, "cqn", &mut self.cqn);
+        layout::visit(Cqe::FIELDS, &mut self.cqe.0, visitor);
+    }
+}
+
+pub struct Cq {
+    context: Cqc,
+    /// Free-running counts. Only Tavor's doorbells keep the second; Arbel has a record.
+    produced: u32,
+    consumed: u32,
+    /// Where the next entry goes, before wrapping. Tavor's resize parts it from `produced`.
+    position: u32,
+    arming: Arming,
+    is_failed: bool,
+}
+
+impl Cq {
+    fn size(&self) -> u32 {
+        1 << self.context.logsize()
+    }
+
+    /// Overruns are judged by the slot's owner bit, since Tavor's consumer doorbells lag.
+    #[inline]
+    fn push(&mut self, cx: &Context, keys: &Keys, cqe: &Cqe) -> Result<(), CqFault> {
+        let buffer = Buffer {
+            key: self.context.lkey(),
+            pd: self.context.pd(),
+        };
+        let (offset, unreachable) = (self.position % self.size() * Cqe::SIZE as u32, |_| {
+            CqFault::ACCESS_VIOLATION
+        });
+        let mut slot = Cqe::default();
+        buffer
+            .read(cx, keys, offset.into(), &mut slot.0)
+            .map_err(unreachable)?;
+        if !slot.owned_by_card() {
+            return Err(CqFault::OVERRUN);
+        }
+        (self.produced, self.position) =
+            (self.produced.wrapping_add(1), self.position.wrapping_add(1));
+        buffer.write(cx, keys, offset, &cqe.0).map_err(unreachable)
+    }
+
+    /// The queue and the entry for this CQ's event.
+    fn fire(&mut self, cqn: u32) -> (u32, Eqe) {
+        self.arming.disarm();
+        (
+            self.context.comp_eqn(),
+            Eqe::default()
+                .with_event_type(EventType::COMP)
+                .with_number(cqn),
+        )
+    }
+}
+
+impl Hca {
+    pub(crate) fn create_cq(&mut self, cqn: u32, context: Cqc) -> Outcome {
+        require(context.logsize() <= LOG_CQ_SIZE)?;
+        let cq = Cq {
+            context,
+            produced: 0,
+            consumed: 0,
+            position: 0,
+            arming: Arming::default(),
+            is_failed: false,
+        };
+        if self.cqs.insert_at(cqn, cq) {
+            done()
+        } else {
+            Err(Status::BAD_RES_STATE_ERR.into())
+        }
+    }
+
+    pub(crate) fn destroy_cq(&mut self, cqn: u32) -> Outcome {
+        Ok(exists(self.cqs.remove(cqn))?.context.into())
+    }
+
+    /// The driver copies the entries that it has not consumed.
+    pub(crate) fn resize_cq(&mut self, cx: &Context, cqn: u32, wanted: Cqc) -> Outcome {
+        require(wanted.logsize() <= LOG_CQ_SIZE)?;
+        let cq = exists(self.cqs.get_mut(cqn))?;
+        match self.generation {
+            Generation::Tavor => cq.position %= cq.size(),
+            Generation::Arbel => {
+                let record =
+                    self.memory
+                        .read_record(cx, cq.context.usrpage(), cq.context.arbel_ci_db());
+                cq.consumed = record.map_err(|_| Status::BAD_RES_STATE_ERR)?;
+            }
+        }
+        if cq.produced.wrapping_sub(cq.consumed) >= 1 << wanted.logsize() {
+            return Err(Status::BAD_SIZE_OUTS_CQES_ERR.into());
+        }
+        cq.context = cq
+            .context
+            .with_logsize(wanted.logsize())
+            .with_lkey(wanted.lkey());
+        done()
+    }
+
+    #[inline]
+    pub(crate) fn post_completion(&mut self, cx: &mut Context, completion: Completion) {
+        if let Some(completion) = cx.gate(completion).passed() {
+            self.write_completion(cx, &completion);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn write_completion(
+        &mut self,
+        cx: &mut Context,
+        &Completion {
+            cqn,
+            ref cqe,
+            is_urgent,
+        }: &Completion,
+    ) {
+        if let Some(cq) = self.cqs.get_mut(cqn).filter(|cq| !cq.is_failed) {
+            let Err(fault) = cq.push(cx, &self.memory.keys, cqe) else {
+                if cq.arming.add_entry(is_urgent) {
+                    let (eqn, eqe) = cq.fire(cqn);
+                    self.post_event(cx, eqn, eqe);
+                }
+                return;
+            };
+            cq.is_failed = true;
+            self.raise_event(
+                cx,
+                Eqe::default()
+                    .with_event_type(EventType::CQ_ERROR)
+                    .with_number(cqn)
+                    .with_cq_syndrome(fault),
+            );
+        }
+        ib::fail_later(cx, cqe.my_qpn());
+    }
+
+    /// Returns whether the doorbell makes sense, and names a queue of this UAR.
+    #[inline]
+    pub(crate) fn ring_cq(&mut self, cx: &mut Context, uar: u32, doorbell: QueueDoorbell) -> bool {
+        let (cqn, command) = (doorbell.number(), doorbell.command());
+        let Some(cq) = self
+            .cqs
+            .get_mut(cqn)
+            .filter(|cq| cq.context.usrpage() == uar)
+        else {
+            return false;
+        };
+        let (solicited_only, consumed) = match (
+            self.generation,
+            TavorCqCommand(command),
+            ArbelCqCommand(command),
+        ) {
+            (Generation::Tavor, TavorCqCommand::INC_CI, _) => {
+                cq.consumed = cq.consumed.wrapping_add(doorbell.param()).wrapping_add(1);
+                return true;
+            }
+            (Generation::Tavor, TavorCqCommand::REQ_NOT, _) => (false, cq.consumed),
+            (Generation::Tavor, TavorCqCommand::REQ_NOT_SOL, _) => (true, cq.consumed),
+            (Generation::Arbel, _, ArbelCqCommand::REQ_NOT) => (false, doorbell.param()),
+            (Generation::Arbel, _, ArbelCqCommand::REQ_NOT_SOL) => (true, doorbell.param()),
+            _ => return false,
+        };
+        if cq
+            .arming
+            .arm(solicited_only, cq.produced.wrapping_sub(consumed))
+        {
+            let (eqn, eqe) = cq.fire(cqn);
+            self.post_event(cx, eqn, eqe);
+        }
+        true
+    }
+}

@@ -1,0 +1,168 @@
+//! Carries frames from the node that sent them, past the hook and the capture, to their receivers.
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::{Lab, Output, Shared};
+use crate::ethernet::MacAddress;
+use crate::ib::infiniband::VCRC_SIZE;
+use crate::ib::{Route, Train};
+use crate::subnet;
+use crate::wire::{Frame, Hop};
+
+impl Lab {
+    /// Empties the wire, and returns the bytes that it carried. Doing so after every step is what
+    /// lets a train refer to the sender's memory: nothing can give that memory back meanwhile.
+    pub(super) fn deliver(&mut self) -> usize {
+        let mut carried = 0;
+        loop {
+            if let Some((node, hop, frame)) = self.shared.wire.next() {
+                carried += frame.wire_size();
+                match hop {
+                    Hop::Loopback => self.arrive(node, frame),
+                    Hop::Switch => self.enter_switch(node, frame),
+                }
+            } else if let Some(output) = self.shared.subnet.next_output() {
+                self.leave_subnet(output);
+            } else {
+                return carried;
+            }
+        }
+    }
+
+    fn enter_switch(&mut self, node: usize, mut frame: Frame) {
+        let Shared {
+            gate,
+            clock,
+            settings,
+            ..
+        } = &mut self.shared;
+        if let Frame::Train(train) = &frame
+            && (settings.capture || gate.wants_packets())
+        {
+            return train
+                .cut_frames()
+                .for_each(|packet| self.enter_switch(node, packet));
+        }
+        if gate.hook.is_some() {
+            // The hook may hold the frame past this step.
+            frame.detach();
+        }
+        if let Some(frame) = gate.pass(clock.now(), node, frame).passed() {
+            self.switch(node, frame);
+        }
+    }
+
+    pub(super) fn switch(&mut self, from: usize, frame: Frame) {
+        self.capture(&frame);
+        self.shared.wire.count_departure(from, &frame);
+        if let Some((destination, source)) = frame.addresses() {
+            self.shared.wire.learn(source, from);
+            self.switch_ethernet(from, destination, frame);
+        } else if let Some(train) = frame.into_train() {
+            self.switch_infiniband(from, train);
+        }
+    }
+
+    fn capture(&mut self, frame: &Frame) {
+        let Shared {
+            settings,
+            clock,
+            outputs,
+            ..
+        } = &mut self.shared;
+        let captured = |frame| Output::Captured {
+            at: clock.now(),
+            frame,
+        };
+        match frame {
+            _ if !settings.capture => {}
+            Frame::Train(train) => outputs.extend(train.cut_frames().map(captured)),
+            single => outputs.push(captured(single.clone())),
+        }
+    }
+
+    fn switch_ethernet(&mut self, from: usize, destination: MacAddress, frame: Frame) {
+        match self.shared.wire.port_of(destination) {
+            Some(to) if to == from => {}
+            Some(to) => self.leave_switch(to, frame),
+            None => {
+                for to in (0..self.functions.len()).filter(|&to| to != from) {
+                    if self.functions[to]
+                        .as_ref()
+                        .is_none_or(|function| !function.is_infiniband)
+                    {
+                        self.leave_switch(to, frame.clone());
+                    }
+                }
+            }
+        }
+    }
+
+    fn switch_infiniband(&mut self, from: usize, train: Train) {
+        let (subnet, size) = (
+            &mut self.shared.subnet,
+            train.wire_size() - train.packets as usize * VCRC_SIZE,
+        );
+        if let Some(datagram) = train.as_datagram() {
+            return subnet.send_datagram(from, datagram, size);
+        }
+        let Route::InfiniBand(route) = &train.route else {
+            return;
+        };
+        let mut receivers = SmallVec::new();
+        subnet.forward(from, route.dlid, train.packets.into(), size, &mut receivers);
+        if let Some((&last, others)) = receivers.split_last() {
+            others
+                .iter()
+                .for_each(|&to| self.leave_switch(to, Frame::Train(train.clone())));
+            self.leave_switch(last, Frame::Train(train));
+        }
+    }
+
+    fn leave_subnet(&mut self, output: subnet::Output) {
+        match output {
+            subnet::Output::Datagram {
+                node,
+                datagram,
+                is_from_fabric,
+            } => {
+                let frame = Frame::Train(Train::of_datagram(&datagram));
+                if is_from_fabric {
+                    self.capture(&frame);
+                }
+                self.leave_switch(node, frame);
+            }
+            subnet::Output::Event { node, event } => {
+                let (card, mut cx) = self.enter(node);
+                card.port_changed(&mut cx, event);
+            }
+        }
+    }
+
+    fn leave_switch(&mut self, node: usize, frame: Frame) {
+        self.shared.wire.count_arrival(node, &frame);
+        self.arrive(node, frame);
+    }
+
+    fn arrive(&mut self, node: usize, frame: Frame) {
+        if self.functions[node].is_some() {
+            let (card, mut cx) = self.enter(node);
+            return card.receive(&mut cx, frame);
+        }
+        let Shared { wire, outputs, .. } = &mut self.shared;
+        let mut emit = |bytes: Bytes| {
+            if let Some(charge) = wire.reserve(node, bytes.len()) {
+                outputs.push(Output::Frame {
+                    node,
+                    bytes,
+                    charge,
+                });
+            }
+        };
+        match frame {
+            Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => emit(bytes),
+            Frame::Train(train) => train.cut().for_each(emit),
+        }
+    }
+}
