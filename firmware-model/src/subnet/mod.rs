@@ -14,6 +14,8 @@ mod performance_agent;
 mod port;
 mod subnet_agent;
 mod switch;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 
