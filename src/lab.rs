@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::fabric::Fabric;
 use crate::models::Model;
 
 pub const MAX_GUESTS: usize = 32;
@@ -21,6 +22,7 @@ const MAX_SECONDS: f64 = 1_000_000.0;
 #[serde(default, deny_unknown_fields)]
 pub struct Lab {
     pub guests: Vec<Guest>,
+    pub infiniband: Option<Fabric>,
     /// IPv6 needs 1280.
     #[serde(deserialize_with = "within::<_, 1280, 9000>")]
     pub mtu: u32,
@@ -35,6 +37,7 @@ impl Default for Lab {
     fn default() -> Self {
         Self {
             guests: Vec::new(),
+            infiniband: None,
             mtu: 4200,
             wait_for_ports: true,
             settle: Seconds(Duration::from_secs(1)),
@@ -56,6 +59,8 @@ pub struct Guest {
     pub vcpus: u32,
     #[serde(deserialize_with = "within::<_, 256, 262_144>")]
     pub memory_mib: u32,
+    /// The name of the InfiniBand switch that its card is cabled to.
+    pub switch: Option<String>,
 }
 
 impl Default for Guest {
@@ -65,6 +70,7 @@ impl Default for Guest {
             kernel: Kernel::Stable,
             vcpus: 1,
             memory_mib: 1024,
+            switch: None,
         }
     }
 }
@@ -125,7 +131,31 @@ impl Lab {
             "{listed} guests are listed, but the options ask for {count}"
         );
         self.guests.resize(count, self.guests[0].clone());
+        self.check_link_layer()?;
+        self.fabric().place(&self.guests).map(drop)
+    }
+
+    /// Every guest is promised that it can reach the others.
+    fn check_link_layer(&self) -> Result<()> {
+        let models = self.models();
+        let Some(ethernet) = models.iter().find(|model| !model.is_infiniband()) else {
+            return Ok(());
+        };
+        if let Some(infiniband) = models.iter().find(|model| model.is_infiniband()) {
+            bail!(
+                "{infiniband} has an InfiniBand port and {ethernet} an Ethernet port, so they \
+                 cannot reach each other; run them in separate labs"
+            );
+        }
+        ensure!(
+            self.infiniband.is_none() && self.guests.iter().all(|guest| guest.switch.is_none()),
+            "the lab file describes an InfiniBand fabric, but {ethernet} has an Ethernet port"
+        );
         Ok(())
+    }
+
+    pub fn fabric(&self) -> Fabric {
+        self.infiniband.clone().unwrap_or_default()
     }
 
     pub fn models(&self) -> Vec<Model> {
@@ -257,6 +287,45 @@ mod tests {
         assert!(choose(&[], Some(MAX_GUESTS + 1)).is_err());
     }
 
+    fn parse_and_choose(text: &str) -> Result<Lab> {
+        let mut lab = parse(text)?;
+        lab.choose_guests(&[], None)?;
+        Ok(lab)
+    }
+
+    #[test]
+    fn switches_are_found_by_name() {
+        let text = "guests: [{model: tavor, switch: c}, {model: arbel}]\n\
+                    infiniband: {switches: [a, b, c], cables: [[c, b], [a, b]]}";
+        let lab = parse_and_choose(text).unwrap();
+        assert_eq!(lab.fabric().0.cables, [(2, 1), (0, 1)]);
+        assert_eq!(lab.fabric().place(&lab.guests).unwrap(), [2, 0]);
+        assert!(lab.fabric().0.has_manager);
+    }
+
+    #[test]
+    fn a_fabric_that_cannot_work_is_refused() {
+        let full = format!("switches: [a, b], cables: [{}]", ["[a, b]"; 36].join(","));
+        let long = format!("switches: [{}]", "a".repeat(64));
+        for (guests, fabric, cause) in [
+            ("{model: tavor}", "switches: []", "1 to 32 switches"),
+            ("{model: tavor}", "switches: [a, a]", "two switches"),
+            ("{model: tavor}", &long, "1 to 63 bytes"),
+            ("{model: tavor}", "switches: [a, b]", "no cables lead"),
+            ("{model: tavor}", "cables: [[switch, b]]", "switch `b`"),
+            ("{model: tavor}", "cables: [[switch, switch]]", "both ends"),
+            ("{model: tavor}", &full, "need 37"),
+            ("{model: tavor}", "manager: false", "built_in_manager"),
+            ("{model: tavor, switch: b}", "", "guest 0: unknown switch"),
+            ("{model: tavor}, {model: soft-roce}", "", "separate labs"),
+            ("{model: connectx5}", "", "connectx5 has an Ethernet port"),
+        ] {
+            let text = format!("guests: [{guests}]\ninfiniband: {{{fabric}}}");
+            let error = format!("{:#}", parse_and_choose(&text).unwrap_err());
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
     #[test]
     fn the_shipped_lab_files_are_valid() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("qemu-configs");
@@ -267,5 +336,8 @@ mod tests {
             .map(|path| Lab::read(&path).unwrap())
             .collect();
         assert!(!labs.is_empty());
+        for mut lab in labs {
+            lab.choose_guests(&[], None).unwrap();
+        }
     }
 }

@@ -8,6 +8,7 @@ pub mod verdict;
 
 mod doctor;
 mod evidence;
+mod fabric;
 mod guest;
 mod host;
 mod image;

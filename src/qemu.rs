@@ -203,15 +203,20 @@ impl Arguments {
             .add(
                 "-object",
                 format!("memory-backend-memfd,id=vrnic-memory,size={memory_mib}M,share=on"),
-            )
-            // On the root bus QEMU would turn a card into an integrated endpoint with no link.
-            .add("-device", "pcie-root-port,id=vrnic-port,chassis=200");
+            );
+        // On the root bus QEMU would turn an Express card into an integrated endpoint with no link.
+        let bus = if node.model.is_express() {
+            self.add("-device", "pcie-root-port,id=vrnic-port,chassis=200");
+            "vrnic-port"
+        } else {
+            "pcie.0"
+        };
 
         if node.model.is_card() {
             let device = json!({
                 "driver": "vfio-user-pci",
                 "id": "vrnic",
-                "bus": "vrnic-port",
+                "bus": bus,
                 "socket": socket,
                 "x-msg-timeout": MESSAGE_TIMEOUT_MS,
             });
@@ -222,7 +227,7 @@ impl Arguments {
             let mac = &node.mac;
             self.add("-netdev", wire).add(
                 "-device",
-                format!("virtio-net-pci,bus=vrnic-port,netdev=vrnic-wire,mac={mac},romfile="),
+                format!("virtio-net-pci,bus={bus},netdev=vrnic-wire,mac={mac},romfile="),
             )
         }
     }

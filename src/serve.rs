@@ -24,8 +24,8 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, capture: bool) -> Resul
     let sockets = host::socket_folder()?;
     let (server, mut events) = Server::start(Options {
         models: lab.models(),
-        topology: Default::default(),
-        switch_of: vec![0; lab.models().len()],
+        topology: lab.fabric().0,
+        switch_of: lab.fabric().place(&lab.guests)?,
         socket_dir: sockets.path().to_owned(),
         capture: evidence
             .as_ref()

@@ -43,6 +43,9 @@ pub struct CommandOptions {
     /// How many guests the lab has, which decides VRNIC_PEER
     #[arg(long, value_name = "N", default_value_t = 2)]
     guests: usize,
+    /// The lab has no built-in subnet manager, so do not wait for an active InfiniBand port
+    #[arg(long, requires = "device")]
+    unmanaged: bool,
     /// The guest's kernel
     #[arg(long, value_name = "6.12|latest", default_value = "6.12")]
     kernel: Kernel,
@@ -129,6 +132,7 @@ impl CommandOptions {
             model: self.device,
             mtu: Lab::default().mtu,
             wait_for_port: self.device.is_some(),
+            has_manager: !self.unmanaged,
             share: self.share.as_ref(),
             command: &self.command,
             input,

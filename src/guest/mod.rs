@@ -44,6 +44,9 @@ const FOLDERS: [&str; 9] = [
 /// What every model needs for verbs, connection management and MADs from user space.
 const USER_SPACE_MODULES: [&str; 3] = ["ib_uverbs", "rdma_ucm", "ib_umad"];
 
+/// What IPoIB's datagram mode can carry in a broadcast group whose MTU is 2048.
+const IPOIB_MTU: u32 = 2044;
+
 pub fn ipv4_address(node: usize) -> Ipv4Addr {
     Ipv4Addr::new(192, 0, 2, node as u8 + 1)
 }
@@ -77,6 +80,8 @@ pub struct Settings<'a> {
     pub model: Option<Model>,
     pub mtu: u32,
     pub wait_for_port: bool,
+    /// Whether an InfiniBand port becomes active with no help from COMMAND.
+    pub has_manager: bool,
     pub share: Option<&'a Share>,
     /// Empty for a shell.
     pub command: &'a [OsString],
@@ -140,7 +145,11 @@ impl Settings<'_> {
         set("export VRNIC_PEER6", &ipv6_address(peer))?;
         set("ipv4_gid", &sysfs_gid(ipv4.to_ipv6_mapped()))?;
         set("ipv6_gid", &sysfs_gid(ipv6))?;
-        set("mtu", &self.mtu)?;
+        let infiniband = self.model.is_some_and(Model::is_infiniband);
+        let largest_mtu = if infiniband { IPOIB_MTU } else { u32::MAX };
+        set("infiniband", &u8::from(infiniband))?;
+        set("has_manager", &u8::from(self.has_manager))?;
+        set("mtu", &self.mtu.min(largest_mtu))?;
         set("wait_for_port", &u8::from(self.wait_for_port))?;
         set("token", &self.token.unwrap_or_default())?;
 

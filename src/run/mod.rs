@@ -125,14 +125,15 @@ impl Testbed<'_> {
         }
         self.evidence.write_reports(report)?;
 
+        let lab = &self.plan.lab;
         let sockets = host::socket_folder()?;
         let (server, mut server_events) = Server::start(server::Options {
-            models: self.plan.lab.models(),
-            topology: Default::default(),
-            switch_of: vec![0; self.plan.lab.models().len()],
+            models: lab.models(),
+            topology: lab.fabric().0,
+            switch_of: lab.fabric().place(&lab.guests)?,
             socket_dir: sockets.path().to_owned(),
             capture: self.plan.capture.then(|| self.evidence.capture_path()),
-            give_up_after: self.plan.lab.give_up_after.0,
+            give_up_after: lab.give_up_after.0,
         })
         .context("cannot start the lab")?;
 
@@ -196,6 +197,7 @@ impl Testbed<'_> {
             model: Some(guest.model),
             mtu: lab.mtu,
             wait_for_port: lab.wait_for_ports,
+            has_manager: lab.fabric().0.has_manager,
             share: share.as_ref(),
             command: &self.plan.command,
             input: input.clone(),
