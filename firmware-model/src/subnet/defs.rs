@@ -73,6 +73,7 @@ codes! {
         LINEAR_TABLE = 0x19,
         MULTICAST_TABLE = 0x1b,
         SM_INFO = 0x20,
+        MELLANOX_PORT_INFO = 0xff90,
     }
     pub enum PmaAttribute: u16 {
         CLASS_PORT_INFO = 0x01,

@@ -6,7 +6,7 @@ use super::defs::{
 };
 use super::port::{Owner, PortId};
 use super::switch::{ALL_PORTS, checked_port_id};
-use super::{PortEvent, SWITCH_PORTS, Subnet};
+use super::{PortEvent, SWITCH_PORTS, Speed, Subnet};
 
 /// The data of one subnet management packet (SMP).
 type Block = [u8; 64];
@@ -104,6 +104,12 @@ impl Subnet {
             }
             (SmpAttribute::SM_INFO, Owner::Switch(..)) if port.runs_manager() && new.is_none() => {
                 Ok(self.manager_info().0)
+            }
+            // OpenSM asks each card that is new enough whether it has FDR10. This says no.
+            (SmpAttribute::MELLANOX_PORT_INFO, Owner::Card(_))
+                if port.top_speed() == Speed::Edr && new.is_none() =>
+            {
+                Ok([0; 64])
             }
             _ => Err(Status::UNSUPPORTED_ATTRIBUTE),
         }

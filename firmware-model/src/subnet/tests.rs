@@ -349,9 +349,10 @@ fn the_manager_stands_down_for_a_guests_and_takes_over_again() {
 }
 
 #[test]
-fn vendor_attributes_are_refused_and_vendor_classes_declined() {
+fn only_a_new_card_has_the_vendors_attribute_and_none_its_class() {
     let mut subnet = ring(true);
-    let request = get(SmpAttribute(0xff90), 1);
+    let request = get(SmpAttribute::MELLANOX_PORT_INFO, 1);
+    assert_eq!(subnet.ask(0, 6, request).status(), Status::OK);
     for lid in [2, 5] {
         let status = subnet.ask(0, lid, request).status();
         assert_eq!(status, Status::UNSUPPORTED_ATTRIBUTE);
