@@ -6,6 +6,7 @@ Arguments, if any, are parts of the names of the tests to run.
 """
 
 import os
+import random
 import signal
 import sys
 import unittest
@@ -49,6 +50,8 @@ def run_apart(test):
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
+        # Some tests draw their flags, and skip if the card lacks one.
+        random.seed(test.id())
         signal.alarm(SECONDS_PER_TEST)
         os.write(writer, outcome(test).encode())
         os._exit(0)
