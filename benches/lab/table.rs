@@ -71,7 +71,8 @@ pub fn verdict(met: bool) -> &'static str {
 }
 
 fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0)
+    let decimals = if share < 0.01 { 2 } else { 0 };
+    format!("{:.decimals$}%", share * 100.0)
 }
 
 fn with_unit(workload: &Workload, seconds: f64) -> String {

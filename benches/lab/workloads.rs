@@ -93,14 +93,13 @@ impl Workload {
         }
     }
 
-    /// Enough for a steady figure, and few enough that a sample takes about a second. TCP runs for
-    /// a time instead.
+    /// Enough for a steady figure in a short sample. TCP runs for a time instead.
     pub fn messages(&self, model: Model) -> Option<usize> {
         match (self.verb, self.quantity) {
             (Tcp, _) => None,
             (_, Latency) => Some(1000),
             (UdSend, _) => Some(DATAGRAMS),
-            _ if model.is_card() => Some((4096 * MIB / self.size).min(50_000)),
+            _ if model.is_card() => Some((16_384 * MIB / self.size).min(50_000)),
             _ => Some((24 * MIB / self.size).min(5000)),
         }
     }
