@@ -23,9 +23,11 @@ fn a_card_works_and_works_again_after_qemu_is_killed() {
     kill_and_restart("guest.sh", &[]);
 }
 
-#[test]
-fn so_does_a_card_behind_a_translating_iommu() {
-    kill_and_restart("guest-with-iommu.sh", &["iommu"]);
+mod with_iommu {
+    #[test]
+    fn a_card_works_behind_a_translating_iommu_and_after_qemu_is_killed() {
+        super::kill_and_restart("guest-with-iommu.sh", &["iommu"]);
+    }
 }
 
 fn kill_and_restart(config: &str, flags: &[&str]) {

@@ -1,9 +1,14 @@
 //! Prints the figures as a Markdown table, and judges the targets.
 
+use vrnic::models::Model;
+
 use crate::workloads::{LARGE_WRITES, MIB, Quantity, SMALL_READ, Workload};
 
 const LEAST_SHARE_OF_MEMCPY: f64 = 0.25;
 const LEAST_GAIN_ON_BASELINE: f64 = 10.0;
+/// The other cards are measured against this one.
+const REFERENCE: Model = Model::Connectx5;
+const MOST_SLOWDOWN: f64 = 2.0;
 
 pub struct Column {
     pub name: &'static str,
@@ -32,13 +37,17 @@ pub fn print(
     };
     columns.push(figures(memcpy));
     columns.extend(baseline.map(figures));
+    let reference = cards.iter().find(|card| card.name == REFERENCE.name());
+    let reference_for = |card: &Column| reference.filter(|it| it.name != card.name);
     for card in cards {
         columns.push(figures(card));
-        let shares = rows().map(|(row, _)| Some(percent(card.speed(memcpy, row)?)));
-        columns.push(cells("Of memcpy", shares));
-        if let Some(baseline) = baseline {
-            let gains = rows().map(|(row, _)| Some(format!("{:.1}x", card.speed(baseline, row)?)));
-            columns.push(cells(&format!("Against {}", baseline.name), gains));
+        if reference_for(card).is_none() {
+            let shares = rows().map(|(row, _)| Some(percent(card.speed(memcpy, row)?)));
+            columns.push(cells("Of memcpy", shares));
+        }
+        if let Some(other) = reference_for(card).or(baseline) {
+            let gains = rows().map(|(row, _)| Some(format!("{:.2}x", card.speed(other, row)?)));
+            columns.push(cells(&format!("Against {}", other.name), gains));
         }
     }
     print_aligned(&columns);
@@ -63,7 +72,24 @@ pub fn print(
             ),
             None => println!("{name}: the target for a 64 B read was not measured"),
         }
+        if let Some(reference) = reference_for(card) {
+            judge_against(reference, card, workloads);
+        }
     }
+}
+
+fn judge_against(reference: &Column, card: &Column, workloads: &[&Workload]) {
+    let miss = |(row, workload): (usize, &&Workload)| match reference.speed(card, row) {
+        Some(slowdown) if slowdown <= MOST_SLOWDOWN => None,
+        Some(slowdown) => Some(format!("\n  {}: {slowdown:.1}x slower", workload.name())),
+        None => Some(format!("\n  {}: not measured", workload.name())),
+    };
+    let misses: String = workloads.iter().enumerate().filter_map(miss).collect();
+    println!(
+        "{}: Target: every row within {MOST_SLOWDOWN}x of {REFERENCE}, {}{misses}",
+        card.name,
+        verdict(misses.is_empty())
+    );
 }
 
 pub fn verdict(met: bool) -> &'static str {

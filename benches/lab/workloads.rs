@@ -52,7 +52,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new(Atomic, Rate, 8),
     Workload::new(UdSend, Latency, 64),
     Workload::new(UdSend, Rate, 64),
-    Workload::new(UdSend, Bandwidth, 4 * KIB),
+    Workload::new(UdSend, Bandwidth, 2 * KIB),
     Workload::new(Ping, Latency, 64),
     Workload::new(Ping, Latency, 4 * KIB),
     Workload::new(Tcp, Rate, 64),

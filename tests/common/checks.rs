@@ -55,15 +55,18 @@ fn compiled_checker() -> PathBuf {
 }
 
 impl Run {
-    /// Runs a script in every guest. Each of its checks must pass, and so must the run.
+    /// Runs a script, with any arguments, in every guest. Each of its checks must pass, and so must the run.
     #[track_caller]
     pub fn checks(self, script: &str) -> Outcome {
         let toolbox = toolbox();
+        let model = matrix::model();
         let depth = if matrix::is_full() { "1" } else { "" };
         let outcome = self
             .option("--share", toolbox.path())
             .option("--timeout", "1500")
-            .command(["env", &format!("VRNIC_TEST_FULL={depth}"), "bash", script])
+            .script(&format!(
+                "VRNIC_TEST_MODEL={model} VRNIC_TEST_FULL={depth} bash {script}"
+            ))
             .finish();
 
         let mut unpassed = Vec::new();

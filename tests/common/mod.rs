@@ -7,6 +7,7 @@
 
 #![allow(dead_code)] // Each test file uses its own part of this.
 
+pub mod capture;
 pub mod checks;
 pub mod matrix;
 

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153 # vrnic sets the VRNIC_ variables
 # What the guest-side scripts share. Every guest of a lab runs the same script.
 set -uo pipefail
 
@@ -10,6 +10,7 @@ patience=120
 
 is_full() { [[ -n ${VRNIC_TEST_FULL-} ]]; }
 is_loopback() { [[ $VRNIC_PEER == "$VRNIC_ADDR" ]]; }
+is_infiniband() { [[ -v VRNIC_LID ]]; }
 is_server() { ((VRNIC_NODE == server_node)); }
 server_address() { if is_server; then echo "$VRNIC_ADDR"; else echo "$VRNIC_PEER"; fi; }
 server_address6() { if is_server; then echo "$VRNIC_ADDR6"; else echo "$VRNIC_PEER6"; fi; }
@@ -33,6 +34,17 @@ check() {
   status=$?
   ((status == 0)) || failures=$((failures + 1))
   printf '\ncheck: status %d after %d s: %s\n' $status $((SECONDS - started)) "$check_name"
+}
+
+# needs FEATURE WHAT: fails, and says what is left out, if lacks.txt denies the model that feature.
+needs() {
+  local feature models why
+  while read -r feature models why; do
+    if [[ $feature == "$1" && ,$models, == *",$VRNIC_TEST_MODEL,"* ]]; then
+      echo "check: left out $2: $why"
+      return 1
+    fi
+  done <lacks.txt
 }
 
 # A script's last command. The barrier keeps a failure here from cutting the other guests short.
@@ -80,8 +92,11 @@ pair() {
 # same COMMAND...: a pair whose client is the server's command with the server's address appended.
 same() { pair "$@" -- "$@" "$(server_address)"; }
 
-# perftest PROGRAM [OPTION...]
-perftest() { same "$@" --ib-dev "$VRNIC_DEV" --gid-index "$VRNIC_GID" --CPU-freq; }
+# perftest PROGRAM [OPTION...]: on InfiniBand it goes by LID.
+perftest() {
+  is_infiniband || set -- "$@" --gid-index "$VRNIC_GID"
+  same "$@" --ib-dev "$VRNIC_DEV" --CPU-freq
+}
 
 # find_gid TYPE PATTERN [NETDEV]: prints the index of the first GID whose text fits the pattern.
 find_gid() {

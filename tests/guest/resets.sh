@@ -6,13 +6,15 @@ source ./harness.sh
 card=$(realpath "/sys/class/infiniband/$VRNIC_DEV/device")
 driver=$(realpath "$card/driver")
 
+# reload_driver [PARAMETER...]
 reload_driver() {
-  local core upper
+  local core upper module
   core=$(basename "$(realpath "$driver/module")")
   mapfile -t upper < <(ls "/sys/module/$core/holders")
   rmmod "${upper[@]}" "$core"
   [[ ! -e $card/driver ]]
-  modprobe -a "$core" "${upper[@]}"
+  modprobe "$core" "$@"
+  for module in "${upper[@]}"; do modprobe "$module"; done
 }
 
 reset_function() {
@@ -42,7 +44,20 @@ moves_data() {
   vrnic-wait-port "$patience"
   # shellcheck source=/dev/null
   source /run/vrnic/port
+  # An IPoIB address changes with each load of the driver.
+  ip neighbour flush all
   same ./verbs-check burst-send,burst-read,rc-fetch-add,ud-send
+}
+
+intx_count() { awk -v line="$(<"$card/irq"):" '$1 == line && /IO-APIC/ { print $2 }' /proc/interrupts; }
+
+interrupts_on_intx() {
+  local before
+  before=$(intx_count)
+  same ibv_rc_pingpong --events -c -n 200
+  grep "^ *$(<"$card/irq"):" /proc/interrupts
+  [[ ! -e $card/msi_irqs ]]
+  (($(intx_count) - before >= 100))
 }
 
 # survives NAME COMMAND...
@@ -56,8 +71,15 @@ if ((VRNIC_BOOT == 1)); then
   for round in {1..10}; do
     survives "reload $round" reload_driver
   done
-  survives "a reset with no driver" reset_unbound
-  survives "a reset under the driver" reset_bound
+  if needs flr "function-level resets"; then
+    survives "a reset with no driver" reset_unbound
+    survives "a reset under the driver" reset_bound
+  fi
+  if needs intx "traffic on INTx"; then
+    check "a reload without MSI-X" reload_driver msi_x=0
+    check "data on INTx" moves_data
+    check "completion events on INTx" interrupts_on_intx
+  fi
   if ((VRNIC_NODE == 0)); then vrnic-reboot; fi
 fi
 check "data after a reboot" moves_data

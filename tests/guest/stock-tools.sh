@@ -7,7 +7,8 @@ if is_full; then rounds=1000; else rounds=100; fi
 
 # With -c a pingpong server names the pages that differ, but still exits with 0.
 pingpong() {
-  same "$@" -d "$VRNIC_DEV" -g "$VRNIC_GID" -n $rounds | tee /tmp/output
+  is_infiniband || set -- "$@" -g "$VRNIC_GID"
+  same "$@" -d "$VRNIC_DEV" -n $rounds | tee /tmp/output
   [[ $(</tmp/output) != *'invalid data'* ]]
 }
 
@@ -30,7 +31,7 @@ for events in "" --events; do
     check "ibv_${kind}_pingpong $events" pingpong "ibv_${kind}_pingpong" -c -s 16385 $events
   done
   check "ibv_ud_pingpong $events" pingpong ibv_ud_pingpong -c $events
-  check "ibv_xsrq_pingpong $events" pingpong ibv_xsrq_pingpong $events
+  needs xrc ibv_xsrq_pingpong && check "ibv_xsrq_pingpong $events" pingpong ibv_xsrq_pingpong $events
 done
 
 check "rping, IPv4" rpings "$(server_address)"
@@ -46,8 +47,9 @@ check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
 if is_full; then
   check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
   check "ib_send_bw with events" measures ib_send_bw --events
-  for transport in UC UD XRC; do
+  for transport in UC UD; do
     check "ib_send_lat, $transport" measures ib_send_lat --connection $transport
   done
+  needs xrc "ib_send_lat, XRC" && check "ib_send_lat, XRC" measures ib_send_lat --connection XRC
 fi
 finish

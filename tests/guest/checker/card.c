@@ -10,7 +10,7 @@
 
 struct card card;
 
-void open_card(const char *name, int gid_index) {
+void open_card(const char *name, int gid_index, bool is_global) {
     struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
     REQUIRE(devices);
     while (*device && strcmp(ibv_get_device_name(*device), name))
@@ -22,6 +22,7 @@ void open_card(const char *name, int gid_index) {
     REQUIRE(card.pd = ibv_alloc_pd(card.context));
     REQUIRE(!ibv_query_port(card.context, PORT, &card.port));
     REQUIRE(!ibv_query_gid_ex(card.context, PORT, gid_index, &card.gid, 0));
+    card.is_global = is_global || card.port.link_layer == IBV_LINK_LAYER_ETHERNET;
 }
 
 size_t mtu_bytes(enum ibv_mtu mtu) {
@@ -32,19 +33,20 @@ struct ibv_ah_attr path_to(const struct address *address) {
     return (struct ibv_ah_attr){
         .port_num = PORT,
         .dlid = address->lid,
-        .is_global = 1,
+        .is_global = card.is_global || address->qpn == MULTICAST_QPN,
         .grh = {.dgid = address->gid, .sgid_index = card.gid.gid_index, .hop_limit = 64},
     };
 }
 
 void create_end(struct end *end) {
-    int entries = end->cq_entries ? end->cq_entries : 2 * QUEUE_DEPTH;
+    int depth = end->depth ? end->depth : QUEUE_DEPTH;
+    int entries = end->cq_entries ? end->cq_entries : 2 * depth;
     REQUIRE(end->channel = ibv_create_comp_channel(card.context));
     REQUIRE(end->cq = ibv_create_cq(card.context, entries, NULL, end->channel, 0));
     // A datagram's GRH takes one more piece.
     int receive_pieces = MAX_PIECES + 1;
     if (end->uses_srq) {
-        struct ibv_srq_init_attr srq = {.attr = {.max_wr = QUEUE_DEPTH, .max_sge = receive_pieces}};
+        struct ibv_srq_init_attr srq = {.attr = {.max_wr = depth, .max_sge = receive_pieces}};
         REQUIRE(end->srq = ibv_create_srq(card.pd, &srq));
     }
     struct ibv_qp_init_attr qp = {
@@ -52,10 +54,10 @@ void create_end(struct end *end) {
         .send_cq = end->cq,
         .recv_cq = end->cq,
         .srq = end->srq,
-        .cap = {.max_send_wr = QUEUE_DEPTH,
+        .cap = {.max_send_wr = depth,
                 .max_send_sge = MAX_PIECES,
                 .max_inline_data = MAX_INLINE,
-                .max_recv_wr = end->srq ? 0 : QUEUE_DEPTH,
+                .max_recv_wr = end->srq ? 0 : depth,
                 .max_recv_sge = end->srq ? 0 : receive_pieces},
     };
     REQUIRE(end->qp = ibv_create_qp(card.pd, &qp));

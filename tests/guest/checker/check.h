@@ -25,10 +25,12 @@ struct test {
     enum ibv_qp_type type;
     enum ibv_wr_opcode opcode;
     bool uses_srq;
+    int length;
 };
 
 // Each list ends with an empty entry. The first three need a peer.
-extern const struct test transfer_tests[], atomic_tests[], datagram_tests[], lone_tests[];
+extern const struct test transfer_tests[], atomic_tests[], datagram_tests[];
+extern const struct test error_tests[], queue_tests[];
 
 // Notes what is being tried, for the message of a failure.
 __attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
@@ -58,6 +60,7 @@ void meet(void);
 #define MAX_INLINE 200
 #define QUEUE_DEPTH 64
 #define QKEY 0x76726e69
+#define MULTICAST_QPN 0xffffff
 #define RETRY_FOREVER 7
 #define ALL_ACCESS                                                               \
     (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
@@ -68,6 +71,8 @@ extern struct card {
     struct ibv_pd *pd;
     struct ibv_port_attr port;
     struct ibv_gid_entry gid;
+    // Whether unicast packets have a GRH, which only InfiniBand can do without.
+    bool is_global;
 } card;
 
 struct address {
@@ -81,7 +86,7 @@ struct address {
 struct end {
     enum ibv_qp_type type;
     bool uses_srq;
-    int cq_entries;
+    int depth, cq_entries;
     bool fails_on_rnr;
 
     struct ibv_comp_channel *channel;
@@ -91,7 +96,7 @@ struct end {
     struct address own, peer;
 };
 
-void open_card(const char *name, int gid_index);
+void open_card(const char *name, int gid_index, bool is_global);
 size_t mtu_bytes(enum ibv_mtu mtu);
 struct ibv_ah_attr path_to(const struct address *address);
 void create_end(struct end *end);

@@ -3,9 +3,8 @@
 
 #include <arpa/inet.h>
 #include <netinet/ip.h>
-#include <unistd.h>
+#include <rdma/rdma_cma.h>
 
-#define MULTICAST_QPN 0xffffff
 #define IPV4_IN_GID 12
 
 // A queue pair, and room for one datagram.
@@ -85,8 +84,12 @@ static struct ibv_wc collect(struct mailbox *box, unsigned serial,
     struct ibv_wc done = completion(&box->end, serial, IBV_WC_SUCCESS);
     REQUIRE_EQUAL(done.opcode, IBV_WC_RECV);
     REQUIRE_EQUAL(done.byte_len, sizeof(struct ibv_grh) + box->payload.size);
-    REQUIRE(done.wc_flags & IBV_WC_GRH);
-    verify_header(box, destination);
+    bool is_multicast = destination != &box->end.own.gid;
+    REQUIRE_EQUAL(!!(done.wc_flags & IBV_WC_GRH), card.is_global || is_multicast);
+    if (done.wc_flags & IBV_WC_GRH)
+        verify_header(box, destination);
+    if (card.port.link_layer == IBV_LINK_LAYER_INFINIBAND)
+        REQUIRE_EQUAL(done.slid, box->end.peer.lid);
     verify(&box->payload, serial);
     return done;
 }
@@ -117,8 +120,13 @@ static void every_size(const struct test *test) {
     close_mailbox(&box);
 }
 
-// On Ethernet the port must also listen to the group's MAC address, which a socket arranges.
-static int join_ip_group(const union ibv_gid *group) {
+#define IPV4_GROUP "233.252.0.1"
+
+// The port must listen to the group's MAC address, which a socket arranges while it is open.
+static struct address join_on_ethernet(void) {
+    struct address address = {.qpn = MULTICAST_QPN};
+    union ibv_gid *group = &address.gid;
+    inet_pton(AF_INET6, is_ipv4(&card.gid.gid) ? "::ffff:" IPV4_GROUP : "ff0e::db8:0:1", group);
     int fd = socket(is_ipv4(group) ? AF_INET : AF_INET6, SOCK_DGRAM, 0);
     if (is_ipv4(group)) {
         struct ip_mreqn join = {.imr_ifindex = card.gid.ndev_ifindex};
@@ -129,16 +137,29 @@ static int join_ip_group(const union ibv_gid *group) {
         memcpy(&join.ipv6mr_multiaddr, group->raw, sizeof *group);
         REQUIRE(!setsockopt(fd, IPPROTO_IPV6, IPV6_JOIN_GROUP, &join, sizeof join));
     }
-    return fd;
+    return address;
+}
+
+// The subnet administrator gives the group its LID. The membership lasts as long as the process.
+static struct address join_on_infiniband(void) {
+    struct sockaddr_in own = {.sin_family = AF_INET}, group = own;
+    const char *own_address = getenv("VRNIC_ADDR");
+    REQUIRE(own_address && inet_pton(AF_INET, own_address, &own.sin_addr) == 1);
+    inet_pton(AF_INET, IPV4_GROUP, &group.sin_addr);
+    struct rdma_cm_id *id;
+    REQUIRE(!rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP));
+    REQUIRE(!rdma_bind_addr(id, (struct sockaddr *)&own));
+    REQUIRE(!rdma_join_multicast(id, (struct sockaddr *)&group, NULL));
+    REQUIRE_EQUAL(id->event->event, RDMA_CM_EVENT_MULTICAST_JOIN);
+    const struct ibv_ah_attr *path = &id->event->param.ud.ah_attr;
+    return (struct address){.gid = path->grh.dgid, .lid = path->dlid, .qpn = MULTICAST_QPN};
 }
 
 // Two members get a datagram. Then one leaves, and gets the unicast that follows the next instead.
 static void multicast(const struct test *test) {
     enum { TO_BOTH = 1, TO_ONE, UNICAST, SIZE = 999 };
-    struct address group = {.qpn = MULTICAST_QPN};
-    inet_pton(AF_INET6, is_ipv4(&card.gid.gid) ? "::ffff:233.252.0.1" : "ff0e::db8:0:1",
-              &group.gid);
-    int membership = is_requester ? -1 : join_ip_group(&group.gid);
+    bool is_ethernet = card.port.link_layer == IBV_LINK_LAYER_ETHERNET;
+    struct address group = is_ethernet ? join_on_ethernet() : join_on_infiniband();
     struct mailbox stayer = open_mailbox(test), leaver = open_mailbox(test);
 
     if (is_requester) {
@@ -148,8 +169,8 @@ static void multicast(const struct test *test) {
         send_to(&stayer, &group, IBV_WR_SEND, TO_ONE, SIZE, UNALIGNED);
         send_to(&stayer, &leaver.end.peer, IBV_WR_SEND, UNICAST, SIZE, UNALIGNED);
     } else {
-        REQUIRE(!ibv_attach_mcast(stayer.end.qp, &group.gid, 0));
-        REQUIRE(!ibv_attach_mcast(leaver.end.qp, &group.gid, 0));
+        REQUIRE(!ibv_attach_mcast(stayer.end.qp, &group.gid, group.lid));
+        REQUIRE(!ibv_attach_mcast(leaver.end.qp, &group.gid, group.lid));
         expect(&stayer, TO_BOTH, SIZE, SCATTERED);
         expect(&leaver, TO_BOTH, SIZE, ALIGNED);
         meet();
@@ -157,14 +178,13 @@ static void multicast(const struct test *test) {
         collect(&leaver, TO_BOTH, &group.gid);
 
         trying("after one member left");
-        REQUIRE(!ibv_detach_mcast(leaver.end.qp, &group.gid, 0));
+        REQUIRE(!ibv_detach_mcast(leaver.end.qp, &group.gid, group.lid));
         expect(&stayer, TO_ONE, SIZE, SCATTERED);
         expect(&leaver, UNICAST, SIZE, ALIGNED);
         meet();
         collect(&stayer, TO_ONE, &group.gid);
         collect(&leaver, UNICAST, &leaver.end.own.gid);
-        REQUIRE(!ibv_detach_mcast(stayer.end.qp, &group.gid, 0));
-        close(membership);
+        REQUIRE(!ibv_detach_mcast(stayer.end.qp, &group.gid, group.lid));
     }
     close_mailbox(&stayer);
     close_mailbox(&leaver);

@@ -8,12 +8,16 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: verbs-check [-d DEVICE] [-g GID-INDEX] TEST[,TEST...] [SERVER]\n"
+    "usage: verbs-check [-d DEVICE] [-g GID-INDEX] [-G] TEST[,TEST...] [SERVER]\n"
     "       verbs-check -p | -l    list the tests for a pair, or for a lone process\n"
-    "The defaults are $VRNIC_DEV and $VRNIC_GID.\n";
+    "The defaults are $VRNIC_DEV and $VRNIC_GID. On InfiniBand, -G adds a GRH.\n";
 
-static const struct test *const lists[] = {transfer_tests, atomic_tests, datagram_tests,
-                                           lone_tests};
+static const struct {
+    const struct test *tests;
+    bool lone;
+} lists[] = {
+    {transfer_tests}, {atomic_tests}, {datagram_tests}, {error_tests, true}, {queue_tests, true},
+};
 static const char *test_name = "setting up";
 static char attempt[200];
 
@@ -49,8 +53,8 @@ double now(void) {
 
 static void list_tests(bool lone) {
     for (size_t i = 0; i < COUNT(lists); i++)
-        if ((lists[i] == lone_tests) == lone)
-            for (const struct test *test = lists[i]; test->name; test++)
+        if (lists[i].lone == lone)
+            for (const struct test *test = lists[i].tests; test->name; test++)
                 puts(test->name);
 }
 
@@ -58,10 +62,10 @@ static void run_test(const char *name, const char *server) {
     test_name = name;
     attempt[0] = '\0';
     for (size_t i = 0; i < COUNT(lists); i++) {
-        for (const struct test *test = lists[i]; test->name; test++) {
+        for (const struct test *test = lists[i].tests; test->name; test++) {
             if (strcmp(test->name, name))
                 continue;
-            if (lists[i] != lone_tests)
+            if (!lists[i].lone)
                 find_peer(server);
             test->run(test);
             printf("verbs-check: %s passed\n", name);
@@ -73,13 +77,17 @@ static void run_test(const char *name, const char *server) {
 
 int main(int argc, char **argv) {
     const char *device = getenv("VRNIC_DEV"), *gid_index = getenv("VRNIC_GID");
-    for (int option; (option = getopt(argc, argv, "d:g:pl")) != -1;) {
+    bool is_global = false;
+    for (int option; (option = getopt(argc, argv, "d:g:Gpl")) != -1;) {
         switch (option) {
         case 'd':
             device = optarg;
             break;
         case 'g':
             gid_index = optarg;
+            break;
+        case 'G':
+            is_global = true;
             break;
         case 'p':
         case 'l':
@@ -96,7 +104,7 @@ int main(int argc, char **argv) {
     }
 
     setlinebuf(stdout);
-    open_card(device, atoi(gid_index));
+    open_card(device, atoi(gid_index), is_global);
     for (char *names = argv[optind]; names;)
         run_test(strsep(&names, ","), argv[optind + 1]);
     return 0;
