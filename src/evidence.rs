@@ -11,14 +11,33 @@ use tempfile::TempDir;
 use crate::host::say;
 use crate::qemu::Share;
 use crate::report::Report;
+use crate::server;
 
 pub const CAPTURE: &str = "wire.pcapng";
+pub const TRACE: &str = "trace.jsonl";
 const JSON: &str = "report.json";
 const JUNIT: &str = "junit.xml";
 const UNFINISHED: &str = ".vrnic-unfinished";
 
 /// Bytes kept in each log.
 const LOG_CAP: usize = 64 << 20;
+
+/// The evidence that is kept only on request.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct Recordings {
+    /// Capture the wire in wire.pcapng
+    #[arg(long)]
+    pub pcap: bool,
+    /// Record every step of every card in trace.jsonl
+    #[arg(long)]
+    pub trace: bool,
+}
+
+impl Recordings {
+    pub fn any(self) -> bool {
+        self.pcap || self.trace
+    }
+}
 
 /// The logs that each guest has.
 #[derive(Clone, Copy)]
@@ -101,8 +120,11 @@ impl Evidence {
         say(format!("the evidence is in {}", self.folder.display()));
     }
 
-    pub fn capture_path(&self) -> PathBuf {
-        self.folder.join(CAPTURE)
+    pub fn paths(&self, wanted: Recordings) -> server::Paths {
+        server::Paths {
+            capture: wanted.pcap.then(|| self.folder.join(CAPTURE)),
+            trace: wanted.trace.then(|| self.folder.join(TRACE)),
+        }
     }
 
     pub fn write_reports(&self, report: &Report) -> Result<()> {
@@ -137,7 +159,8 @@ fn is_ours(name: &str) -> bool {
         let node = node.and_then(|rest| rest.strip_suffix(".log"));
         node.is_some_and(|node| node.parse::<u8>().is_ok())
     };
-    [JSON, JUNIT, CAPTURE, UNFINISHED].contains(&name) || LogKind::ALL.into_iter().any(is_log)
+    [JSON, JUNIT, CAPTURE, TRACE, UNFINISHED].contains(&name)
+        || LogKind::ALL.into_iter().any(is_log)
 }
 
 /// A file that stops growing at its cap.

@@ -118,13 +118,20 @@ impl Interrupted {
     }
 }
 
-/// A private folder for sockets. Their paths are limited to 107 bytes, so a long `TMPDIR` won't do.
-pub fn socket_folder() -> Result<TempDir> {
-    let parent = Some(env::temp_dir())
+pub const SOCKET_FOLDER_PREFIX: &str = "vrnic-";
+
+/// The paths of sockets are limited to 107 bytes, so a long `TMPDIR` won't do.
+pub fn socket_parent() -> PathBuf {
+    Some(env::temp_dir())
         .filter(|path| path.is_absolute() && path.to_str().is_some_and(|text| text.len() <= 64))
-        .unwrap_or_else(|| "/tmp".into());
+        .unwrap_or_else(|| "/tmp".into())
+}
+
+/// A private folder for sockets.
+pub fn socket_folder() -> Result<TempDir> {
+    let parent = socket_parent();
     tempfile::Builder::new()
-        .prefix("vrnic-")
+        .prefix(SOCKET_FOLDER_PREFIX)
         .permissions(Permissions::from_mode(0o700))
         .tempdir_in(&parent)
         .with_context(|| format!("cannot make a folder in {}", parent.display()))

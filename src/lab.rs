@@ -1,22 +1,24 @@
 //! What a lab is made of, as a lab file and the command line describe it.
 
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::Read;
+
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use firmware_model::contract::Check;
+pub use firmware_model::faults::Seconds;
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::fabric::Fabric;
+use crate::faults::FaultFile;
 use crate::models::Model;
+use crate::yaml;
 
 pub const MAX_GUESTS: usize = 32;
-const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_SECONDS: f64 = 1_000_000.0;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,6 +33,8 @@ pub struct Lab {
     pub boot_timeout: Seconds,
     pub give_up_after: Seconds,
     pub waive: Waivers,
+    #[serde(skip)]
+    pub faults: FaultFile,
 }
 
 impl Default for Lab {
@@ -44,6 +48,7 @@ impl Default for Lab {
             boot_timeout: Seconds(Duration::from_secs(300)),
             give_up_after: Seconds(Duration::from_secs(3)),
             waive: Waivers::default(),
+            faults: FaultFile::default(),
         }
     }
 }
@@ -75,7 +80,7 @@ impl Default for Guest {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Waivers {
     /// Emulator gaps, each by its whole name.
@@ -84,26 +89,30 @@ pub struct Waivers {
     /// Kernel warnings, each by a part of its first line.
     #[serde(deserialize_with = "names")]
     pub warnings: Vec<String>,
+    /// Contract checks.
+    pub checks: Vec<Check>,
 }
 
 impl Lab {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let mut text = String::new();
-            let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
-            let length = file.read_to_string(&mut text)? as u64;
-            ensure!(length <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-            anyhow::Ok(text)
-        };
-        let text = read().with_context(|| format!("cannot read lab file {}", path.display()))?;
-        Self::parse(&text, path)
+        yaml::parse(&yaml::read("lab", path)?, path)
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line());
-            anyhow!("{}:{line}: {}", path.display(), error.without_snippet())
-        })
+    /// Applies `--faults`, once the guests are chosen.
+    pub fn read_faults(&mut self, path: &Path) -> Result<()> {
+        let nodes: Vec<_> = self.models().into_iter().map(Model::vocabulary).collect();
+        let faults = FaultFile::parse(&yaml::read("fault", path)?, path, &nodes, &[])?;
+        let Waivers {
+            gaps,
+            warnings,
+            checks,
+        } = faults.waive.clone();
+        self.waive.gaps.extend(gaps);
+        self.waive.warnings.extend(warnings);
+        self.waive.checks.extend(checks);
+        self.wait_for_ports = faults.wait_for_ports.unwrap_or(self.wait_for_ports);
+        self.faults = faults;
+        Ok(())
     }
 
     /// Applies `--device` and `--guests`.
@@ -195,22 +204,6 @@ impl FromStr for Kernel {
     }
 }
 
-/// A span of time, written as a number of seconds.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "f64")]
-pub struct Seconds(pub Duration);
-
-impl TryFrom<f64> for Seconds {
-    type Error = anyhow::Error;
-
-    fn try_from(seconds: f64) -> Result<Self> {
-        if !(0.0..=MAX_SECONDS).contains(&seconds) {
-            bail!("{seconds} is not between 0 and {MAX_SECONDS} seconds");
-        }
-        Ok(Self(Duration::from_secs_f64(seconds)))
-    }
-}
-
 fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
     String::deserialize(input)?
         .parse()
@@ -241,7 +234,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Lab> {
-        Lab::parse(text, Path::new("lab.yaml"))
+        yaml::parse(text, Path::new("lab.yaml"))
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use connectx::{ConnectX, LinkLayer};
 use firmware_model::Card;
 use firmware_model::ethernet::MacAddress;
+use firmware_model::faults::Vocabulary;
 use tavor::{Generation, InfiniHost};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -73,7 +74,11 @@ impl Model {
         }
     }
 
-    pub(crate) fn card(self, mac: MacAddress) -> Option<Box<dyn Card>> {
+    pub fn vocabulary(self) -> Vocabulary {
+        Vocabulary::of(self.card(MacAddress::default()).as_deref())
+    }
+
+    pub fn card(self, mac: MacAddress) -> Option<Box<dyn Card>> {
         Some(match self {
             Self::Connectx5 => Box::new(ConnectX::new(mac, LinkLayer::Ethernet)),
             Self::Connectx5Ib => Box::new(ConnectX::new(mac, LinkLayer::InfiniBand)),

@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
+use firmware_model::contract::{self, Leak};
+use firmware_model::faults::RuleStatus;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;
 
-use crate::evidence;
 use crate::host::say;
 use crate::lab::{Lab, Waivers};
 use crate::qemu::Accelerator;
@@ -24,6 +25,10 @@ pub struct Report {
     pub verdict: Verdict,
     pub problems: Vec<Problem>,
     pub gaps: Vec<Gap>,
+    violations: Vec<Violation>,
+    leaks: Vec<Leak>,
+    seed: u64,
+    rules: Vec<RuleStatus>,
     pub waivers: Waivers,
     pub waived_warnings: Vec<Warning>,
     pub command: Vec<String>,
@@ -65,6 +70,31 @@ pub struct Gap {
 }
 
 #[derive(Serialize)]
+struct Violation {
+    #[serde(flatten)]
+    found: contract::Violation,
+    waived: bool,
+}
+
+impl Violation {
+    fn fails(&self) -> bool {
+        self.found.proved && !self.waived
+    }
+
+    fn message(&self) -> String {
+        let contract::Violation {
+            check,
+            object,
+            detail,
+            position,
+            count,
+            ..
+        } = &self.found;
+        format!("{check}: {object}: {detail} (trace position {position}, count {count})")
+    }
+}
+
+#[derive(Serialize)]
 pub struct Warning {
     pub node: usize,
     pub line: String,
@@ -90,6 +120,10 @@ impl Report {
             verdict: Verdict::Incomplete,
             problems: Vec::new(),
             gaps: Vec::new(),
+            violations: Vec::new(),
+            leaks: Vec::new(),
+            seed: lab.faults.seed,
+            rules: Vec::new(),
             waivers: lab.waive.clone(),
             waived_warnings: Vec::new(),
             command: command.collect(),
@@ -122,11 +156,34 @@ impl Report {
             }
         }
         for (guest, counters) in self.guests.iter_mut().zip(findings.counters) {
-            guest.counters = counters;
+            guest.counters = counters.into_iter().collect();
         }
-        if findings.capture_cut {
-            self.cut.push(evidence::CAPTURE.to_owned());
+        for found in findings.violations {
+            let violation = Violation {
+                waived: self.waivers.checks.contains(&found.check),
+                found,
+            };
+            if violation.fails() {
+                self.problems.push(Problem::in_guest(
+                    Verdict::ContractViolation,
+                    violation.found.node,
+                    violation.message(),
+                ));
+            }
+            self.violations.push(violation);
         }
+        for rule in findings.rules.iter().filter(|rule| rule.fired == 0) {
+            let why = match (rule.matched, rule.armed) {
+                (0, false) => "it is not armed".into(),
+                (matches, _) => format!("it matched {matches} times"),
+            };
+            let message = format!("the rule `{}` never fired; {why}", rule.name);
+            self.problems
+                .push(Problem::in_lab(Verdict::FaultNeverFired, message));
+        }
+        self.rules = [findings.removed_rules, findings.rules].concat();
+        self.leaks = findings.leaks;
+        self.cut.extend(findings.cut);
     }
 
     pub fn conclude(&mut self, elapsed: Duration) {
@@ -146,6 +203,28 @@ impl Report {
         }
         for Warning { node, line } in &self.waived_warnings {
             say(format!("guest {node}: waived: {line}"));
+        }
+        for violation in self.violations.iter().filter(|it| !it.fails()) {
+            let kind = if violation.waived { "waived" } else { "note" };
+            say(format!(
+                "guest {}: {kind}: {}",
+                violation.found.node,
+                violation.message()
+            ));
+        }
+        let mut leaks = BTreeMap::<_, usize>::new();
+        for Leak { node, object } in &self.leaks {
+            *leaks
+                .entry((node, &object.kind, &object.made_by))
+                .or_default() += 1;
+        }
+        for ((node, kind, command), count) in leaks {
+            say(format!(
+                "guest {node}: never given back: {count} {kind} from {command}"
+            ));
+        }
+        for RuleStatus { name, fired, .. } in self.rules.iter().filter(|rule| rule.fired > 0) {
+            say(format!("rule {name} fired (count {fired})"));
         }
         for file in &self.cut {
             say(format!("{file} reached its cap and was cut"));
@@ -207,9 +286,7 @@ mod tests {
                 name: "CREATE_DCT".to_owned(),
                 count: 1,
             }],
-            errors: Vec::new(),
-            capture_cut: false,
-            counters: Vec::new(),
+            ..Findings::default()
         });
         report.conclude(Duration::ZERO);
         report

@@ -5,16 +5,16 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Recordings};
 use crate::host::{self, Interrupts, say};
 use crate::lab::Lab;
 use crate::qemu::Arguments;
 use crate::report::Report;
-use crate::server::{Event, Options, Server};
+use crate::server::{Event, Server};
 use crate::verdict::{Problem, Verdict};
 
 /// Serves until a signal comes, and returns vrnic's exit status.
-pub async fn serve(lab: Lab, evidence: Option<Evidence>, capture: bool) -> Result<u8> {
+pub async fn serve(lab: Lab, evidence: Option<Evidence>, recordings: Recordings) -> Result<u8> {
     let started = Instant::now();
     let mut interrupts = Interrupts::catch()?;
     let mut report = Report::incomplete(&lab, &[]);
@@ -22,18 +22,12 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, capture: bool) -> Resul
     save(&report)?;
 
     let sockets = host::socket_folder()?;
-    let (server, mut events) = Server::start(Options {
-        models: lab.models(),
-        topology: lab.fabric().0,
-        switch_of: lab.fabric().place(&lab.guests)?,
-        socket_dir: sockets.path().to_owned(),
-        capture: evidence
-            .as_ref()
-            .filter(|_| capture)
-            .map(Evidence::capture_path),
-        give_up_after: lab.give_up_after.0,
-    })
-    .context("cannot start the lab")?;
+    let paths = evidence
+        .as_ref()
+        .map(|it| it.paths(recordings))
+        .unwrap_or_default();
+    let (server, mut events) =
+        Server::start(&lab, sockets.path(), paths).context("cannot start the lab")?;
 
     for (index, (node, guest)) in server.nodes().iter().zip(&lab.guests).enumerate() {
         say(format!("guest {index}: {} at {}", node.model, node.mac));

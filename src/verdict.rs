@@ -12,9 +12,11 @@ pub enum Verdict {
     Incomplete,
     LabError,
     GuestBug,
+    ContractViolation,
     NoBoot,
     EmulatorGap,
     Failed,
+    FaultNeverFired,
     Pass,
 }
 
@@ -31,8 +33,12 @@ impl Verdict {
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Pass => 0,
-            Self::GuestBug | Self::Failed => 1,
-            Self::Incomplete | Self::LabError | Self::NoBoot | Self::EmulatorGap => 125,
+            Self::GuestBug | Self::ContractViolation | Self::Failed => 1,
+            Self::Incomplete
+            | Self::LabError
+            | Self::NoBoot
+            | Self::EmulatorGap
+            | Self::FaultNeverFired => 125,
         }
     }
 }

@@ -5,12 +5,16 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::clock::{Task, Time};
+use crate::contract::Id;
 use crate::ethernet::MacAddress;
-use crate::hook::{Decision, Gated, Step};
+use crate::faults::Fault;
+use crate::hook::{Gated, Step};
+use crate::ib::Counters;
 use crate::lab::{Output, Settings, Shared};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Identity, Interrupt};
 use crate::subnet::{Hca, PortEvent};
+use crate::trace::Readings;
 use crate::wire::{Charge, Frame};
 
 /// One PCI function's behaviour. The lab supplies its config space, memory and interrupts.
@@ -30,6 +34,20 @@ pub trait Card: Send {
     fn run(&mut self, cx: &mut Context, task: Task);
     /// Goes on with a step that [`Context::gate`] held.
     fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>);
+
+    /// One of each command, reply, request, completion and event, from which rules get their names.
+    fn samples(&self) -> Vec<Box<dyn Step>>;
+    /// An event of this type with no fields set, addressed to the queue that takes that type.
+    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>>;
+    /// The faults that are this family's own.
+    fn faults(&self) -> &'static [Fault];
+    fn suffer(&mut self, cx: &mut Context, fault: Fault);
+    /// The types that it gives [`Context::created`].
+    fn object_types(&self) -> &'static [&'static str];
+    /// The state of an object, if it has any worth showing.
+    fn inspect(&self, id: Id) -> Option<Readings>;
+    /// Those of all its queues together.
+    fn counters(&self) -> Counters;
 }
 
 /// A card's view of the lab during one step.
@@ -58,14 +76,14 @@ impl Context<'_> {
 
     /// Passes a step through the hook. A held step comes back through [`Card::resume`].
     #[inline]
-    pub fn gate<S: Step>(&mut self, step: S) -> Gated<S> {
+    pub fn gate<S: Step + Clone>(&mut self, step: S) -> Gated<S> {
         self.lab.gate.pass(self.lab.clock.now(), self.node, step)
     }
 
     /// Passes a step that cannot wait through the hook, and says whether it goes on.
     #[inline]
     pub fn admit(&mut self, step: &mut dyn Step) -> bool {
-        self.lab.gate.decide(self.lab.clock.now(), self.node, step) == Decision::Pass
+        self.lab.gate.admit(self.lab.clock.now(), self.node, step)
     }
 
     pub fn interrupt(&mut self, interrupt: Interrupt) {
@@ -117,6 +135,10 @@ impl Context<'_> {
         self.lab
             .wire
             .pause_for(self.lab.wire.port_of(destination)?, self.lab.clock.now())
+    }
+
+    pub fn has_cable(&self) -> bool {
+        self.lab.wire.has_cable(self.node)
     }
 
     /// Takes room in this card's port for a frame that must wait, if there is any.

@@ -1,23 +1,75 @@
-//! The one place through which every step of every card passes.
+//! Steps: the things that a card does, in the form that rules and the trace see.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::fmt;
 
-use crate::clock::Time;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+use crate::layout::Codes;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
-    Register,
     Command,
-    WorkRequest,
+    /// The answer to a command that has been carried out.
+    Reply,
+    Request,
     Completion,
     Event,
     Interrupt,
+    Read,
+    Write,
+    /// A packet as it leaves its sender.
     Packet,
+    /// The same as it reaches a receiver. The trace leaves these out.
+    Arrival,
+    Created,
+    Destroyed,
+    PowerOn,
+    Mark,
+    /// A rule has fired.
+    Rule,
+    /// The lab has done what a rule or a user asked.
+    Fault,
+    Violation,
 }
 
-/// Is shown each field of a step by name, and may replace its value.
-pub type Visitor<'a> = dyn FnMut(&str, &mut u64) + 'a;
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a visitor is told of a field.
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    pub name: &'a str,
+    pub bits: usize,
+    pub codes: Codes,
+    /// A replacement would have no effect.
+    pub is_fixed: bool,
+}
+
+/// Is shown each field of a step, and may replace its value.
+pub type Visitor<'a> = dyn FnMut(Label, &mut u64) + 'a;
+
+/// A change to a step that is more than a new value for one field.
+#[derive(Clone, Copy, Debug)]
+pub enum Spoil {
+    /// With one of the step's [`Failures`].
+    Fail(u64),
+    /// A completion finds its queue full.
+    Overrun,
+    /// A packet has a bit flipped, which this random number picks.
+    Corrupt(u64),
+}
+
+/// The statuses that a step can fail with.
+#[derive(Clone, Copy)]
+pub struct Failures {
+    pub codes: Codes,
+    pub default: u64,
+}
 
 /// Something that a card is about to do. It owns its bytes, so it can outlive its object.
 pub trait Step: Any + Send {
@@ -25,38 +77,80 @@ pub trait Step: Any + Send {
     /// What the card's driver calls this step.
     fn name(&self) -> String;
     fn visit(&mut self, visitor: &mut Visitor);
+
+    fn failures(&self) -> Option<Failures> {
+        None
+    }
+
+    fn spoil(&mut self, _: Spoil) {}
+
+    /// `false` if whoever takes the step needs its result at once.
+    fn can_wait(&self) -> bool {
+        true
+    }
 }
 
-/// Shows one plain field to `visitor`. A replacement that does not fit is ignored.
+/// Shows one plain field to `visitor`.
 pub fn expose<T: Copy + Into<u64> + TryFrom<u64>>(
     visitor: &mut Visitor,
     name: &str,
     field: &mut T,
 ) {
     let mut value = (*field).into();
-    visitor(name, &mut value);
+    let label = Label {
+        name,
+        bits: size_of::<T>() * 8,
+        codes: &[],
+        is_fixed: false,
+    };
+    visitor(label, &mut value);
     *field = T::try_from(value).unwrap_or(*field);
 }
 
-/// Names held steps, for [`Lab::release`](crate::Lab::release).
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
-pub struct Ticket(pub u64);
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Decision {
-    /// Go on, with whatever the hook replaced through [`Step::visit`].
-    Pass,
-    Drop,
-    /// Keep the step until the ticket is released. A step that cannot wait, such as a register
-    /// read, is dropped instead.
-    Hold(Ticket),
+/// Shows a field that cannot be replaced.
+pub fn show(visitor: &mut Visitor, name: &str, mut value: u64) {
+    let label = Label {
+        name,
+        bits: 64,
+        codes: &[],
+        is_fixed: true,
+    };
+    visitor(label, &mut value);
 }
 
-pub trait Hook: Send {
-    fn inspect(&mut self, now: Time, node: usize, step: &mut dyn Step) -> Decision;
+/// Something that has happened already, so rules can only react to it.
+pub(crate) struct Signal {
+    pub kind: Kind,
+    pub name: String,
+    pub number: Option<u64>,
+}
 
-    /// Whether trains must be cut, so that the hook sees single packets.
-    fn wants_packets(&self) -> bool {
+impl Signal {
+    pub fn new(kind: Kind, name: impl Into<String>) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            number: None,
+        }
+    }
+}
+
+impl Step for Signal {
+    fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        if let Some(number) = self.number {
+            show(visitor, "number", number);
+        }
+    }
+
+    fn can_wait(&self) -> bool {
         false
     }
 }
@@ -75,47 +169,5 @@ impl<S> Gated<S> {
             Self::Passed(step) => Some(step),
             Self::Dropped | Self::Held => None,
         }
-    }
-}
-
-/// A held step, and the node whose step it is.
-pub(crate) type Held = (usize, Box<dyn Any + Send>);
-
-/// The lab's hook, if it has one, and the steps that it holds.
-#[derive(Default)]
-pub(crate) struct Gate {
-    pub hook: Option<Box<dyn Hook>>,
-    held: BTreeMap<Ticket, Vec<Held>>,
-}
-
-impl Gate {
-    #[inline]
-    pub fn decide(&mut self, now: Time, node: usize, step: &mut dyn Step) -> Decision {
-        self.hook
-            .as_mut()
-            .map_or(Decision::Pass, |hook| hook.inspect(now, node, step))
-    }
-
-    #[inline]
-    pub fn pass<S: Step>(&mut self, now: Time, node: usize, mut step: S) -> Gated<S> {
-        match self.decide(now, node, &mut step) {
-            Decision::Pass => Gated::Passed(step),
-            Decision::Drop => Gated::Dropped,
-            Decision::Hold(ticket) => {
-                self.held
-                    .entry(ticket)
-                    .or_default()
-                    .push((node, Box::new(step)));
-                Gated::Held
-            }
-        }
-    }
-
-    pub fn release(&mut self, ticket: Ticket) -> Vec<Held> {
-        self.held.remove(&ticket).unwrap_or_default()
-    }
-
-    pub fn wants_packets(&self) -> bool {
-        self.hook.as_ref().is_some_and(|hook| hook.wants_packets())
     }
 }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::memory::{DmaError, GuestMemory};
 use crate::payload::{Payload, Reader};
 use crate::table::Table;
+use crate::trace::{Reading, Readings, readings, text};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
@@ -178,6 +179,18 @@ impl Keys {
 
     pub fn get(&self, index: u32) -> Option<&(Key, Translation)> {
         self.table.get(index)
+    }
+
+    pub fn inspect(&self, index: u32) -> Option<Readings> {
+        let (key, _) = self.get(index)?;
+        let rights: Vec<_> = key.access.iter_names().map(|(name, _)| name).collect();
+        Some(readings([
+            ("valid", text(key.valid)),
+            ("pd", Reading::Number(key.pd.into())),
+            ("start", Reading::Number(key.start)),
+            ("length", key.length.map_or(text("all"), Reading::Number)),
+            ("access", text(rights.join(","))),
+        ]))
     }
 
     pub fn get_mut(&mut self, index: u32) -> Option<&mut Key> {

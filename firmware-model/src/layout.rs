@@ -3,10 +3,13 @@
 //! One [`layout!`](crate::layout!) gives typed accessors for the model and a table of named
 //! fields for the hook. Offsets count bits from the most significant bit of the first byte.
 
-use crate::hook::Visitor;
+use crate::hook::{Label, Visitor};
 
 #[doc(hidden)]
 pub use pastey::paste;
+
+/// The names that some of a field's values have.
+pub type Codes = &'static [(&'static str, u64)];
 
 /// Where a named field lies in its structure.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +19,7 @@ pub struct Field {
     pub width: usize,
     /// The fields of an embedded structure; empty for a plain value.
     pub nested: &'static [Field],
+    pub codes: Codes,
 }
 
 /// A type that a field can have.
@@ -23,6 +27,7 @@ pub trait Value: Sized {
     /// The width of a field that declares none.
     const BITS: usize;
     const FIELDS: &'static [Field] = &[];
+    const CODES: Codes = &[];
     fn load(bytes: &[u8], offset: usize, width: usize) -> Self;
     fn store(self, bytes: &mut [u8], offset: usize, width: usize);
 }
@@ -119,15 +124,30 @@ pub fn visit(fields: &[Field], bytes: &mut [u8], visitor: &mut Visitor) {
             offset,
             width,
             nested,
+            codes,
         } = *field;
         if !nested.is_empty() {
             let inner = bytes.get_mut(offset / 8..).unwrap_or_default();
             visit(nested, inner, &mut |leaf, value| {
-                visitor(&format!("{name}.{leaf}"), value)
+                visitor(
+                    Label {
+                        name: &format!("{name}.{}", leaf.name),
+                        ..leaf
+                    },
+                    value,
+                )
             });
         } else if width <= 64 && offset + width <= bytes.len() * 8 {
             let mut value = u64::load(bytes, offset, width);
-            visitor(name, &mut value);
+            visitor(
+                Label {
+                    name,
+                    bits: width,
+                    codes,
+                    is_fixed: false,
+                },
+                &mut value,
+            );
             value.store(bytes, offset, width);
         }
     }
@@ -168,6 +188,7 @@ macro_rules! layout {
                 offset: $offset,
                 width: $crate::layout!(@width $type $(, $width)?),
                 nested: <$type as $crate::layout::Value>::FIELDS,
+                codes: <$type as $crate::layout::Value>::CODES,
             }),*];
 
             #[inline(always)]
@@ -232,6 +253,8 @@ macro_rules! codes {
         impl $name {
             $(pub const $code: Self = Self($value);)*
 
+            pub const ALL: &[Self] = &[$(Self::$code),*];
+
             pub fn name(self) -> Option<&'static str> {
                 match self {
                     $(Self::$code => Some(stringify!($code)),)*
@@ -251,6 +274,7 @@ macro_rules! codes {
 
         impl $crate::layout::Value for $name {
             const BITS: usize = <$type>::BITS as usize;
+            const CODES: $crate::layout::Codes = &[$((stringify!($code), $value)),*];
 
             #[inline(always)]
             fn load(bytes: &[u8], offset: usize, width: usize) -> Self {
@@ -290,10 +314,14 @@ mod tests {
     fn a_visitor_reads_and_replaces_nested_fields() {
         let mut outer = Outer::default().with_inner(Inner::default().with_straddling(7));
         let mut seen = Vec::new();
-        visit(Outer::FIELDS, &mut outer.0, &mut |name, value| {
-            seen.push(format!("{name}={value}"));
-            *value += 1;
-        });
+        visit(
+            Outer::FIELDS,
+            &mut outer.0,
+            &mut |Label { name, .. }, value| {
+                seen.push(format!("{name}={value}"));
+                *value += 1;
+            },
+        );
         assert_eq!(seen, ["inner.flag=0", "inner.straddling=7"]);
         assert_eq!(Outer::read(&outer.0).inner().straddling(), 8);
     }

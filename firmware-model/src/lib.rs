@@ -6,7 +6,9 @@
 pub mod backlog;
 pub mod card;
 pub mod clock;
+pub mod contract;
 pub mod ethernet;
+pub mod faults;
 pub mod hook;
 pub mod ib;
 pub mod keys;
@@ -20,6 +22,7 @@ pub mod pci;
 pub mod ring;
 pub mod subnet;
 pub mod table;
+pub mod trace;
 pub mod wire;
 
 pub use card::{Card, Context};

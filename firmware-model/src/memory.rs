@@ -69,6 +69,12 @@ impl Mapping {
         self.address + self.size
     }
 
+    /// An IOMMU hands out addresses below 4 GiB first, where RAM's own are its offsets in the file.
+    fn is_translated(&self) -> Option<bool> {
+        let (_, offset) = self.backing.as_ref().filter(|_| self.address < 1 << 32)?;
+        Some(*offset != self.address)
+    }
+
     fn part(&self, from: u64, to: u64) -> Self {
         let backing = self
             .backing
@@ -89,6 +95,7 @@ pub struct GuestMemory {
     mappings: VecDeque<Mapping>,
     last_hit: Cell<usize>,
     bus_master: bool,
+    is_translated: bool,
     unshared_access: Cell<Option<u64>>,
 }
 
@@ -104,6 +111,7 @@ impl GuestMemory {
                 "the range passes the end of its file or of the bus",
             ));
         }
+        self.is_translated = mapping.is_translated().unwrap_or(self.is_translated);
         self.unmap(mapping.address, mapping.size);
         let index = self.first_ending_after(mapping.address);
         self.mappings.insert(index, mapping);
@@ -127,6 +135,16 @@ impl GuestMemory {
             self.mappings
                 .insert(first, head.part(head.address, address));
         }
+    }
+
+    /// Whether an IOMMU made the latest mapping.
+    pub fn is_translated(&self) -> bool {
+        self.is_translated
+    }
+
+    pub(crate) fn is_one_mapping(&self, address: u64, size: u64) -> bool {
+        let found = self.mappings.get(self.first_ending_after(address));
+        found.is_some_and(|mapping| (mapping.address, mapping.size) == (address, size))
     }
 
     pub fn set_bus_master(&mut self, on: bool) {

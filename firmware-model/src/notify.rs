@@ -2,6 +2,21 @@
 
 use std::collections::VecDeque;
 
+use crate::Context;
+use crate::contract::{Check, Id};
+
+/// Notes a consumer index in an arming doorbell that is a whole ring behind, or ahead.
+#[inline]
+pub fn check_arm(cx: &mut Context, cqn: u32, unconsumed: u32, size: u32) {
+    if unconsumed > size {
+        cx.violation(
+            Check::StaleArm,
+            Id::new("CQ", cqn),
+            "it is armed with a consumer index outside its ring",
+        );
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 enum Armed {
     #[default]

@@ -1,7 +1,9 @@
 //! A PCI function: config space, with MSI-X, the INTx pin and function-level reset.
 
+use std::ops::Range;
+
 use crate::card::{Card, Context};
-use crate::hook::{Kind, Step, Visitor, expose};
+use crate::hook::{Kind, Step, Visitor, expose, show};
 
 const CONFIG_SIZE: usize = 4096;
 const CONVENTIONAL_CONFIG_SIZE: usize = 256;
@@ -51,6 +53,42 @@ pub struct Identity {
     pub express: Option<Express>,
     /// The dwords after the header of a vendor-specific capability; empty for none.
     pub vendor_registers: &'static [Register],
+    pub registers: &'static RegisterMap,
+}
+
+/// What rules and the trace call the parts of the BARs. The first entry that fits counts.
+#[derive(Debug)]
+pub struct RegisterMap {
+    pub is_big_endian: bool,
+    pub named: &'static [Named],
+}
+
+#[derive(Debug)]
+pub struct Named {
+    name: &'static str,
+    bar: u8,
+    offsets: Range<u64>,
+    /// It comes again after this many bytes.
+    period: u64,
+}
+
+impl Named {
+    pub const fn at(name: &'static str, bar: u8, offset: u64, size: u64) -> Self {
+        Self {
+            name,
+            bar,
+            offsets: offset..offset + size,
+            period: u64::MAX,
+        }
+    }
+
+    /// For the doorbells that each page of a BAR has.
+    pub const fn in_each_page(self) -> Self {
+        Self {
+            period: 4096,
+            ..self
+        }
+    }
 }
 
 impl Identity {
@@ -217,7 +255,9 @@ impl ConfigSpace {
 }
 
 /// One access to a BAR, as the hook sees it.
+#[derive(Clone, Copy)]
 pub(crate) struct RegisterAccess {
+    pub map: &'static RegisterMap,
     pub write: bool,
     pub bar: u8,
     pub offset: u64,
@@ -226,6 +266,28 @@ pub(crate) struct RegisterAccess {
 }
 
 impl RegisterAccess {
+    pub fn samples(map: &'static RegisterMap) -> impl Iterator<Item = Box<dyn Step>> {
+        // Each at its end, which no narrower entry before it covers.
+        let places = map.named.iter().map(|named| {
+            (
+                named.bar,
+                named.offsets.end - 1 + named.period % u64::MAX * 16,
+            )
+        });
+        places.flat_map(move |(bar, offset)| {
+            [false, true].map(|write| {
+                Box::new(Self {
+                    map,
+                    write,
+                    bar,
+                    offset,
+                    size: 8,
+                    value: 0,
+                }) as _
+            })
+        })
+    }
+
     pub fn apply(&self, card: &mut dyn Card, cx: &mut Context) {
         card.write(
             cx,
@@ -238,17 +300,36 @@ impl RegisterAccess {
 
 impl Step for RegisterAccess {
     fn kind(&self) -> Kind {
-        Kind::Register
+        if self.write { Kind::Write } else { Kind::Read }
     }
 
     fn name(&self) -> String {
-        if self.write { "WRITE" } else { "READ" }.into()
+        let fits = |named: &&Named| {
+            named.bar == self.bar && named.offsets.contains(&(self.offset % named.period))
+        };
+        self.map
+            .named
+            .iter()
+            .find(fits)
+            .map_or("UNNAMED", |named| named.name)
+            .into()
     }
 
     fn visit(&mut self, visitor: &mut Visitor) {
-        expose(visitor, "bar", &mut self.bar);
-        visitor("offset", &mut self.offset);
-        visitor("value", &mut self.value);
+        show(visitor, "bar", self.bar.into());
+        show(visitor, "offset", self.offset);
+        // Rules see the number that the driver means.
+        let swap = |value: u64| match self.map.is_big_endian {
+            true => value.swap_bytes() >> (64 - 8 * self.size),
+            false => value,
+        };
+        let mut value = swap(self.value);
+        expose(visitor, "value", &mut value);
+        self.value = swap(value);
+    }
+
+    fn can_wait(&self) -> bool {
+        self.write
     }
 }
 

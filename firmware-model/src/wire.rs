@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::clock::Time;
 use crate::ethernet::{EthernetHeader, MacAddress};
-use crate::hook::{Kind, Step, Visitor, expose};
+
 use crate::ib::{Route, Train, infiniband, roce};
 
 #[derive(Clone)]
@@ -58,12 +58,6 @@ impl Frame {
         }
     }
 
-    pub(crate) fn detach(&mut self) {
-        if let Self::Train(train) = self {
-            train.payload.detach();
-        }
-    }
-
     /// The train that it is, if it is a whole RDMA packet.
     #[inline]
     pub fn into_train(self) -> Option<Train> {
@@ -71,36 +65,6 @@ impl Frame {
             Self::Ethernet(bytes) => roce::decode(&bytes)?.ok(),
             Self::InfiniBand(bytes) => infiniband::decode(&bytes).ok(),
             Self::Train(train) => Some(train),
-        }
-    }
-}
-
-impl Step for Frame {
-    fn kind(&self) -> Kind {
-        Kind::Packet
-    }
-
-    fn name(&self) -> String {
-        self.clone()
-            .into_train()
-            .map_or("ETHERNET", |train| train.header.body.name())
-            .into()
-    }
-
-    fn visit(&mut self, visitor: &mut Visitor) {
-        visitor("bytes", &mut (self.wire_size() as u64));
-        let Some(mut train) = self.clone().into_train() else {
-            return;
-        };
-        let original = train.header;
-        expose(visitor, "dest_qp", &mut train.header.destination_qp);
-        expose(visitor, "psn", &mut train.header.psn);
-        expose(visitor, "pkey", &mut train.header.pkey);
-        if train.header != original {
-            *self = match self {
-                Self::Train(_) => Self::Train(train),
-                _ => train.cut_frames().next().expect("a train has a packet"),
-            };
         }
     }
 }
@@ -142,6 +106,7 @@ pub struct Traffic {
 
 #[derive(Default)]
 struct Port {
+    is_unplugged: bool,
     queued: Arc<AtomicUsize>,
     full_since: Option<Time>,
     traffic: Traffic,
@@ -245,6 +210,16 @@ impl Wire {
             queued: port.queued.clone(),
             bytes,
         })
+    }
+
+    #[inline]
+    pub fn has_cable(&self, node: usize) -> bool {
+        !self.ports[node].is_unplugged
+    }
+
+    /// Returns whether it was in.
+    pub fn set_cable(&mut self, node: usize, is_in: bool) -> bool {
+        !std::mem::replace(&mut self.ports[node].is_unplugged, !is_in)
     }
 
     pub fn traffic(&self, node: usize) -> Traffic {

@@ -2,16 +2,15 @@
 
 mod rig;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
 use firmware_model::backlog::GRACE;
-use firmware_model::clock::Time;
-use firmware_model::hook::{Decision, Hook, Kind, Step, Ticket};
+use firmware_model::faults::Holding;
 use firmware_model::ib::roce::Encapsulation;
 use firmware_model::ib::*;
+use firmware_model::lab::{Output, Settings};
+use firmware_model::trace::Record;
 use rig::*;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -26,45 +25,14 @@ fn rc() -> Rig {
     Rig::new(connected(Service::Rc), Encapsulation::V2Ipv4)
 }
 
-/// A hook that decides on one kind of step.
-struct On<F> {
-    kind: Kind,
-    cuts_trains: bool,
-    decide: F,
-}
-
-impl<F: FnMut(usize, &mut dyn Step) -> Decision + Send> Hook for On<F> {
-    fn inspect(&mut self, _: Time, node: usize, step: &mut dyn Step) -> Decision {
-        if step.kind() == self.kind {
-            (self.decide)(node, step)
-        } else {
-            Decision::Pass
-        }
-    }
-
-    fn wants_packets(&self) -> bool {
-        self.cuts_trains
-    }
-}
-
-fn on_packets(
-    rig: &mut Rig,
-    decide: impl FnMut(usize, &mut dyn Step) -> Decision + Send + 'static,
-) {
-    rig.lab.set_hook(Box::new(On {
-        kind: Kind::Packet,
-        cuts_trains: true,
-        decide,
-    }));
-}
-
-/// Random requests over a wire that loses some packets and holds others back, to arrive late,
-/// out of order, and as duplicates of their own retries.
-fn survive_a_bad_wire(seed: u64) {
+/// Random requests over a wire that loses, delays, reorders, repeats and corrupts packets. The
+/// requests follow from `workload`, and the wire's choices from the settings' seed.
+fn survive_a_bad_wire(workload: u64, settings: Settings) -> Rig {
+    let seed = settings.seed;
     const REQUESTS: u32 = 40;
     const SLOT: u64 = 96 << 10;
     const COUNTER: u64 = MEMORY as u64 - 8;
-    let mut rng = Rng::with_seed(seed);
+    let mut rng = Rng::with_seed(workload);
     let service = rng.choice([Service::Rc, Service::Xrc]).unwrap();
     let encapsulation = rng
         .choice([
@@ -73,18 +41,15 @@ fn survive_a_bad_wire(seed: u64) {
             Encapsulation::V2Ipv6,
         ])
         .unwrap();
-    let mut rig = Rig::new(connected(service), encapsulation);
-    let mut wire = rng.fork();
-    let decide = move |_, _: &mut dyn Step| match wire.u8(..100) {
-        0..4 => Decision::Drop,
-        4..8 => Decision::Hold(Ticket(wire.u64(..8))),
-        _ => Decision::Pass,
-    };
-    rig.lab.set_hook(Box::new(On {
-        kind: Kind::Packet,
-        cuts_trains: rng.bool(),
-        decide,
-    }));
+    let mut rig = Rig::with(settings, connected(service), encapsulation);
+    for (name, action) in ["drop", "{delay: 0.008}", "reorder", "duplicate", "corrupt"]
+        .iter()
+        .enumerate()
+    {
+        rig.rule(&format!(
+            "{{name: r{name}, when: {{packet: rdma}}, chance: 0.02, then: {action}}}"
+        ));
+    }
 
     let (mut transfers, mut atomics, mut receives) = (Vec::new(), Vec::new(), Vec::new());
     for tag in 0..REQUESTS {
@@ -121,7 +86,6 @@ fn survive_a_bad_wire(seed: u64) {
     while rig.card(0).sent.len() < REQUESTS as usize {
         assert!(rig.now < 60 * SECOND, "seed {seed} makes no progress");
         rig.run_for(MILLISECOND);
-        rig.lab.release(Ticket(rng.u64(..8)));
     }
 
     assert_eq!(
@@ -144,26 +108,91 @@ fn survive_a_bad_wire(seed: u64) {
     for (count, address) in (0u64..).zip(atomics) {
         assert_eq!(rig.read(0, address, 8), count.to_le_bytes(), "seed {seed}");
     }
+    rig
 }
 
 #[test]
 fn each_request_completes_once_and_in_order_over_a_bad_wire() {
-    (0..200).for_each(survive_a_bad_wire);
+    for seed in 0..100 {
+        survive_a_bad_wire(
+            seed,
+            Settings {
+                seed,
+                ..Settings::default()
+            },
+        );
+    }
+}
+
+#[test]
+fn the_same_seed_and_inputs_give_the_same_trace() {
+    let trace = |seed| -> Vec<Record> {
+        let mut rig = survive_a_bad_wire(
+            1,
+            Settings {
+                seed,
+                trace: true,
+                ..Settings::default()
+            },
+        );
+        assert!(rig.lab.rules().iter().all(|rule| rule.fired > 0));
+        let Some(Output::Traced(records)) = rig.lab.outputs().pop() else {
+            panic!("there is no trace")
+        };
+        records
+    };
+    assert!(trace(7) == trace(7));
+    assert!(trace(7) != trace(8));
+}
+
+#[test]
+fn counts_and_marks_choose_the_steps() {
+    for (count, lost) in [
+        ("nth: 2", &[2][..]),
+        ("every: 2", &[2, 4, 6]),
+        ("from: 3, times: 2", &[3, 4]),
+        ("after: m1, until: m3", &[2, 3]),
+        ("after: m4, nth: 1", &[5]),
+        ("where: {raddr: [1, 4..5]}", &[1, 4, 5]),
+        ("guest: 1", &[]),
+    ] {
+        let mut rig = rc();
+        rig.rule(&format!(
+            "{{name: r, when: {{request: test}}, {count}, then: drop}}"
+        ));
+        for tag in 1..=6 {
+            rig.post(tag, Operation::Write(remote(tag.into()), None), 0, 1);
+            rig.run_for(MILLISECOND);
+            rig.lab.mark(0, &format!("m{tag}"));
+        }
+        let missing: Vec<_> = (1..=6)
+            .filter(|&tag| !rig.card(0).sent.contains(&(tag, Ok(()))))
+            .collect();
+        assert_eq!(missing, lost, "{count}");
+    }
+}
+
+#[test]
+fn timers_and_rules_set_off_other_rules() {
+    let mut rig = rc();
+    rig.rule("{name: cut, guest: 1, when: {period: 1}, times: 2, then: {fault: link-down}}");
+    rig.rule("{name: mend, when: {rule: cut}, wait: 0.5, then: {fault: link-up}}");
+    rig.run_for(250 * MILLISECOND);
+    let cable = [(); 7].map(|()| {
+        rig.run_for(500 * MILLISECOND);
+        rig.lab.has_cable(1)
+    });
+    assert_eq!(cable, [true, false, true, false, true, true, true]);
 }
 
 #[test]
 fn retries_keep_their_times_and_giving_up_waits_for_the_floor() {
     let mut rig = rc();
-    let packets = Arc::new(AtomicU64::new(0));
-    let counted = packets.clone();
-    on_packets(&mut rig, move |_, _| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        Decision::Drop
-    });
+    rig.rule("{name: dead, when: {packet: any}, then: drop}");
     rig.post(1, SEND, 0, 8);
     rig.post(2, Operation::Local, 0, 0);
     rig.run_for(Duration::from_nanos(4096 << 8) * 7);
-    assert_eq!(packets.load(Ordering::Relaxed), 8);
+    assert_eq!(rig.lab.rules()[0].fired, 8);
     rig.run_for(2900 * MILLISECOND);
     assert_eq!(rig.card(0).sent, []);
     rig.run_for(200 * MILLISECOND);
@@ -215,15 +244,7 @@ fn endless_rnr_retries_outlast_the_floor() {
 #[test]
 fn uc_loses_the_message_that_lacks_a_packet_and_keeps_its_receive() {
     let mut rig = Rig::new(connected(Service::Uc), Encapsulation::V2Ipv6);
-    let mut count = 0;
-    on_packets(&mut rig, move |_, _| {
-        count += 1;
-        if count == 2 {
-            Decision::Drop
-        } else {
-            Decision::Pass
-        }
-    });
+    rig.rule("{name: r, when: {packet: any}, direction: in, nth: 2, then: drop}");
     rig.post_receive(9, 0, 4 * MTU);
     rig.post(1, SEND, 0, 3 * MTU);
     rig.post(2, SEND, 0, 2 * MTU);
@@ -255,14 +276,7 @@ fn a_refused_request_fails_after_the_read_before_it_completes() {
 #[test]
 fn an_invalidation_waits_until_no_retry_can_need_the_key() {
     let mut rig = rc();
-    let mut is_first = true;
-    on_packets(&mut rig, move |_, _| {
-        if std::mem::take(&mut is_first) {
-            Decision::Drop
-        } else {
-            Decision::Pass
-        }
-    });
+    rig.rule("{name: r, guest: 0, when: {packet: any}, nth: 1, then: drop}");
     rig.post(1, Operation::Write(remote(0), None), 0, 8);
     rig.post(2, Operation::Local, 0, 0);
     rig.post(3, Operation::Write(remote(0), None), 0, 8);
@@ -297,25 +311,13 @@ fn a_draining_qp_finishes_what_it_has_started_and_no_more() {
 #[test]
 fn a_held_request_stalls_its_queue_and_goes_on_as_the_hook_changed_it() {
     let mut rig = rc();
-    let mut is_first = true;
-    let decide = move |_, step: &mut dyn Step| {
-        if !std::mem::take(&mut is_first) {
-            return Decision::Pass;
-        }
-        step.visit(&mut |name, value| *value += if name == "raddr" { 100 } else { 0 });
-        Decision::Hold(Ticket(1))
-    };
-    rig.lab.set_hook(Box::new(On {
-        kind: Kind::WorkRequest,
-        cuts_trains: false,
-        decide,
-    }));
+    rig.rule("{name: r, when: {request: any}, nth: 1, then: [{set: {raddr: 100}}, hold]}");
     rig.lab.memory(0).write(0, b"moved").unwrap();
     rig.post(1, Operation::Write(remote(0), None), 0, 5);
     rig.post(2, Operation::Write(remote(200), None), 0, 5);
     rig.run_for(SECOND);
     assert_eq!(rig.card(0).sent, []);
-    rig.lab.release(Ticket(1));
+    assert_eq!(rig.lab.release(&Holding::All), 1);
     rig.run_for(MILLISECOND);
     assert_eq!(rig.card(0).sent, [(1, Ok(())), (2, Ok(()))]);
     assert_eq!(rig.read(1, 100, 5), b"moved");

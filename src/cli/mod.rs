@@ -1,9 +1,12 @@
 //! The command line.
 
+mod ctl;
+mod devices;
 mod image;
+mod trace;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,7 +16,7 @@ use clap::{Args, Parser};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Recordings};
 use crate::host::{Interrupted, say};
 use crate::lab::{Kernel, Lab, Seconds};
 use crate::models::Model;
@@ -35,8 +38,12 @@ enum Cli {
     Run(RunOptions),
     /// Serve cards to QEMUs that you start yourself, and print the arguments that attach each
     Serve(ServeOptions),
-    /// List the models
-    Devices,
+    /// Look into a running lab, and inject faults
+    Ctl(ctl::Options),
+    /// Print a trace, or export it for Perfetto
+    Trace(trace::Options),
+    /// List the models, or what a rule may name on one
+    Devices(devices::Options),
     /// Manage the cached QEMU, kernels and guest image
     Image {
         #[command(subcommand)]
@@ -50,7 +57,7 @@ const ENVIRONMENT: &str = "\
 Environment:
   VRNIC_CACHE  The cache folder [default: ~/.cache/vrnic]
   VRNIC_QEMU   Your own qemu-system-x86_64, 10.1 or later
-  VRNIC_LOG    What to log, such as debug or connectx=trace [default: warn]";
+  VRNIC_LOG    What to log, such as info [default: warn]";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
@@ -71,6 +78,9 @@ struct LabOptions {
     /// This many guests of the one model
     #[arg(long, value_name = "N")]
     guests: Option<usize>,
+    /// A fault file
+    #[arg(long, value_name = "FILE")]
+    faults: Option<PathBuf>,
 }
 
 impl LabOptions {
@@ -80,6 +90,9 @@ impl LabOptions {
             None => Lab::default(),
         };
         lab.choose_guests(&self.device, self.guests)?;
+        if let Some(path) = &self.faults {
+            lab.read_faults(path)?;
+        }
         Ok(lab)
     }
 }
@@ -103,9 +116,8 @@ struct RunOptions {
     /// Keep the reports and logs in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Capture the wire in wire.pcapng
-    #[arg(long)]
-    pcap: bool,
+    #[command(flatten)]
+    recordings: Recordings,
     /// Fail if COMMAND runs longer than this [default: 600]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
     timeout: Option<Duration>,
@@ -139,7 +151,7 @@ impl RunOptions {
             work,
             command: self.command,
             share: self.share,
-            capture: self.pcap,
+            recordings: self.recordings,
             timeout: self.timeout.or(default_timeout),
         };
         Ok((plan, evidence))
@@ -149,19 +161,19 @@ impl RunOptions {
 fn parse_timeout(text: &str) -> Result<Duration> {
     let number: f64 = text.parse().context("not a number of seconds")?;
     ensure!(number > 0.0, "a timeout must be more than 0 seconds");
-    Ok(Seconds::try_from(number)?.0)
+    Ok(Seconds::try_from(number).map_err(anyhow::Error::msg)?.0)
 }
 
 #[derive(Args)]
+#[command(mut_group("Recordings", |group| group.requires("out")))]
 struct ServeOptions {
     #[command(flatten)]
     lab: LabOptions,
     /// Keep the reports in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Capture the wire in wire.pcapng
-    #[arg(long, requires = "out")]
-    pcap: bool,
+    #[command(flatten)]
+    recordings: Recordings,
 }
 
 /// Marks an error as the user's: bad arguments or files, with nothing started.
@@ -215,14 +227,16 @@ async fn execute(cli: Cli) -> Result<u8> {
         Cli::Serve(options) => {
             let lab = options.lab.into_lab().map_err(Usage)?;
             let evidence = options.out.map(|folder| Evidence::open(&folder, None));
-            serve::serve(lab, evidence.transpose().map_err(Usage)?, options.pcap).await
+            serve::serve(
+                lab,
+                evidence.transpose().map_err(Usage)?,
+                options.recordings,
+            )
+            .await
         }
-        Cli::Devices => {
-            for model in Model::ALL {
-                writeln!(io::stdout(), "{:12}{}", model.name(), model.summary())?;
-            }
-            Ok(0)
-        }
+        Cli::Ctl(options) => options.execute().map(|()| 0),
+        Cli::Trace(options) => options.execute().map(|()| 0),
+        Cli::Devices(options) => options.execute().map(|()| 0),
         Cli::Image { action } => action.execute().await.map(|()| 0),
         Cli::Doctor => doctor::doctor().await,
     }

@@ -90,7 +90,7 @@ pub async fn try_kvm(
         work: Work::Everywhere,
         command: ["sh", "-c", TRIAL_SCRIPT].map(Into::into).into(),
         share: None,
-        capture: false,
+        recordings: Default::default(),
         timeout: Some(TRIAL_LIMIT),
     };
     let testbed = Testbed {

@@ -21,14 +21,14 @@ use self::accelerator::Choice;
 use self::output::Printer;
 use self::supervisor::{Action, Supervisor};
 use self::vm::{Launch, Vm};
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Recordings};
 use crate::guest::{Input, Settings};
 use crate::host::{self, Interrupted, Interrupts};
 use crate::image::{Cache, Images};
 use crate::lab::Lab;
 use crate::qemu::{Accelerator, Arguments, Machine, Qemu, Share};
 use crate::report::Report;
-use crate::server::{self, Node, Server};
+use crate::server::{Node, Server};
 use crate::verdict::{Problem, Verdict};
 
 /// What the user asked for.
@@ -37,7 +37,7 @@ pub struct Plan {
     pub work: Work,
     pub command: Vec<OsString>,
     pub share: Option<Share>,
-    pub capture: bool,
+    pub recordings: Recordings,
     /// Counted from the start of COMMAND.
     pub timeout: Option<Duration>,
 }
@@ -97,7 +97,7 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
         let _ = interrupts.or(async { Ok(printing.await?) }).await;
     }
     report.summarize();
-    if report.verdict != Verdict::Pass || plan.capture {
+    if report.verdict != Verdict::Pass || plan.recordings.any() {
         evidence.keep();
     }
     written?;
@@ -125,17 +125,10 @@ impl Testbed<'_> {
         }
         self.evidence.write_reports(report)?;
 
-        let lab = &self.plan.lab;
         let sockets = host::socket_folder()?;
-        let (server, mut server_events) = Server::start(server::Options {
-            models: lab.models(),
-            topology: lab.fabric().0,
-            switch_of: lab.fabric().place(&lab.guests)?,
-            socket_dir: sockets.path().to_owned(),
-            capture: self.plan.capture.then(|| self.evidence.capture_path()),
-            give_up_after: lab.give_up_after.0,
-        })
-        .context("cannot start the lab")?;
+        let paths = self.evidence.paths(self.plan.recordings);
+        let (server, mut server_events) =
+            Server::start(&self.plan.lab, sockets.path(), paths).context("cannot start the lab")?;
 
         let (sender, mut guest_events) = mpsc::unbounded_channel();
         let mut vms = Vec::new();
@@ -154,7 +147,7 @@ impl Testbed<'_> {
                 for action in supervisor.advance(Instant::now()) {
                     match action {
                         Action::Send(node, order) => vms[node].send(order),
-                        Action::Mark(name) => server.mark(&name),
+                        Action::Mark(node, name) => server.mark(node, &name),
                     }
                 }
             }

@@ -24,7 +24,7 @@ const LIST_CAP: usize = 1000;
 #[derive(Debug, PartialEq)]
 pub enum Action {
     Send(usize, Order),
-    Mark(String),
+    Mark(usize, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -172,7 +172,7 @@ impl<'a> Supervisor<'a> {
             (_, Message::Listening) => self.listened = true,
             (_, Message::Barrier(id)) => guest.barrier_requests.push(id),
             (_, Message::Mark(id, name)) => {
-                self.actions.push(Action::Mark(name.clone()));
+                self.actions.push(Action::Mark(node, name.clone()));
                 self.send(node, Order::Grant(id));
                 if self.report.marks.len() < LIST_CAP {
                     self.report.marks.push(Mark { node, name });

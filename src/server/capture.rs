@@ -1,11 +1,9 @@
-//! Writes the wire's frames as pcapng, on a thread of its own, so that the model never waits.
+//! Writes the wire's frames as pcapng.
 
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, SystemTime};
 
 use firmware_model::clock::Time;
@@ -17,56 +15,17 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 
+use super::spool::Written;
+
 /// The capture ends before it would pass this size.
-pub const CAPTURE_CAP: u64 = 1 << 30;
-/// It also ends if the disk falls this many frames behind.
-const MOST_QUEUED: usize = 1 << 18;
+const CAPTURE_CAP: u64 = 1 << 30;
 /// No less than what pcapng adds to a frame.
 const BLOCK_OVERHEAD: u64 = 56;
 
-pub struct Capture {
-    /// `None` once the capture is cut. It then stays cut, so the file has no hole.
-    frames: Option<SyncSender<(Time, Frame)>>,
-    size: u64,
-    writer: JoinHandle<io::Result<()>>,
-}
-
-impl Capture {
-    pub fn create(path: &Path) -> io::Result<Self> {
-        let file = File::create(path)?;
-        let (frames, queue) = sync_channel(MOST_QUEUED);
-        let writer = thread::Builder::new()
-            .name("capture".into())
-            .spawn(|| write(file, queue))?;
-        Ok(Self {
-            frames: Some(frames),
-            size: 0,
-            writer,
-        })
-    }
-
-    pub fn record(&mut self, at: Time, frame: Frame) {
-        self.size += frame.wire_size() as u64 + BLOCK_OVERHEAD;
-        let is_full = self.size > CAPTURE_CAP;
-        self.frames
-            .take_if(|frames| is_full || frames.try_send((at, frame)).is_err());
-    }
-
-    /// Waits for the file to be written, and says whether it was cut.
-    pub fn finish(self) -> io::Result<bool> {
-        let was_cut = self.frames.is_none();
-        drop(self.frames);
-        self.writer
-            .join()
-            .map_err(|_| io::Error::other("the writer panicked"))??;
-        Ok(was_cut)
-    }
-}
-
-fn write(file: File, queue: Receiver<(Time, Frame)>) -> io::Result<()> {
+pub fn write(file: BufWriter<File>, queue: Receiver<(Time, Frame)>) -> io::Result<Written> {
     const NANOSECONDS: u8 = 9;
     let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
-    let mut pcap = PcapNgWriter::new(BufWriter::with_capacity(1 << 20, file)).map_err(cause)?;
+    let mut pcap = PcapNgWriter::new(file).map_err(cause)?;
     for linktype in [DataLink::ETHERNET, DataLink::ERF] {
         let options = vec![InterfaceDescriptionOption::IfTsResol(NANOSECONDS)];
         pcap.write_pcapng_block(InterfaceDescriptionBlock {
@@ -76,13 +35,18 @@ fn write(file: File, queue: Receiver<(Time, Frame)>) -> io::Result<()> {
         })
         .map_err(cause)?;
     }
+    let mut size = 0;
     loop {
         // Flushing whenever the wire is quiet keeps the evidence if vrnic is killed.
         pcap.get_mut().flush()?;
         let Ok(first) = queue.recv() else {
-            return Ok(());
+            return Ok(Written::Whole);
         };
         for (at, frame) in std::iter::once(first).chain(queue.try_iter()) {
+            size += frame.wire_size() as u64 + BLOCK_OVERHEAD;
+            if size > CAPTURE_CAP {
+                return pcap.get_mut().flush().map(|()| Written::Cut);
+            }
             let timestamp = started + at;
             let (interface_id, data) = match &frame {
                 Frame::Ethernet(bytes) => (0, Cow::from(&bytes[..])),

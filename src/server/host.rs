@@ -7,19 +7,26 @@ use bytes::Bytes;
 use firmware_model::Lab;
 use firmware_model::clock::Time;
 use firmware_model::lab::Output;
-use firmware_model::wire::Charge;
+use firmware_model::trace::Record;
+use firmware_model::wire::{Charge, Frame};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Event;
-use super::capture::Capture;
 use super::interrupts::Interrupts;
+use super::spool::Spool;
 
 /// Where a node's outputs go.
 pub enum Outlet {
     Card(Interrupts),
     /// `None` while no QEMU is connected.
     Link(Option<UnboundedSender<(Bytes, Charge)>>),
+}
+
+#[derive(Default)]
+pub struct Spools {
+    pub capture: Option<Spool<(Time, Frame)>>,
+    pub trace: Option<Spool<Record>>,
 }
 
 struct Guarded {
@@ -31,7 +38,7 @@ struct Guarded {
 
 struct Outside {
     outlets: Vec<Outlet>,
-    capture: Option<Capture>,
+    spools: Spools,
     /// Swapped with the lab's list, so that neither allocates.
     outputs: Vec<Output>,
     errors: Vec<String>,
@@ -49,7 +56,7 @@ impl Host {
     pub fn new(
         lab: Lab,
         outlets: Vec<Outlet>,
-        capture: Option<Capture>,
+        spools: Spools,
         events: UnboundedSender<Event>,
     ) -> Self {
         Self {
@@ -60,7 +67,7 @@ impl Host {
             }),
             outside: Mutex::new(Outside {
                 outlets,
-                capture,
+                spools,
                 outputs: Vec::new(),
                 errors: Vec::new(),
             }),
@@ -94,11 +101,12 @@ impl Host {
 
     /// Gives the lab an input, and runs one slice of the work that follows, which for a small
     /// request is all of it: waking another thread would cost more than the request.
-    pub fn drive(&self, input: impl FnOnce(&mut Lab)) {
+    pub fn drive<R>(&self, input: impl FnOnce(&mut Lab) -> R) -> R {
         self.inspect(|lab| {
-            input(lab);
+            let result = input(lab);
             lab.run();
-        });
+            result
+        })
     }
 
     /// Runs timers, and the work that did not fit in other threads' slices, until the lab stops.
@@ -131,7 +139,7 @@ impl Host {
         let mut outside = self.outside.lock();
         let Outside {
             outlets,
-            capture,
+            spools,
             outputs,
             ..
         } = &mut *outside;
@@ -159,8 +167,13 @@ impl Host {
                     }
                 }
                 Output::Captured { at, frame } => {
-                    if let Some(capture) = capture {
-                        capture.record(at, frame);
+                    if let Some(capture) = &mut spools.capture {
+                        capture.send((at, frame));
+                    }
+                }
+                Output::Traced(records) => {
+                    if let Some(trace) = &mut spools.trace {
+                        records.into_iter().for_each(|record| trace.send(record));
                     }
                 }
             }
@@ -193,10 +206,13 @@ impl Host {
         self.report(Event::Failed { node, cause });
     }
 
-    /// Takes the errors so far, and the capture.
-    pub fn finish(&self) -> (Vec<String>, Option<Capture>) {
+    /// Takes the errors so far, and the files.
+    pub fn finish(&self) -> (Vec<String>, Spools) {
         let mut outside = self.outside.lock();
-        (std::mem::take(&mut outside.errors), outside.capture.take())
+        (
+            std::mem::take(&mut outside.errors),
+            std::mem::take(&mut outside.spools),
+        )
     }
 
     pub fn stop(&self) {

@@ -1,12 +1,13 @@
 //! Serves a lab: a socket for each node, and the threads that drive the model.
 
 mod capture;
+pub mod control;
 mod host;
 mod interrupts;
 mod link;
+mod spool;
 mod vfio;
 
-use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -14,29 +15,25 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use firmware_model::Lab;
+use firmware_model::contract::{Leak, Violation};
 pub use firmware_model::ethernet::MacAddress;
+use firmware_model::faults::{MOST_HELD, RuleStatus};
 use firmware_model::lab::Settings;
-pub use firmware_model::subnet::Topology;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::models::Model;
-pub use capture::CAPTURE_CAP;
-use capture::Capture;
-use host::{Host, Outlet};
+use crate::{evidence, lab, trace};
+use host::{Host, Outlet, Spools};
+use spool::Spool;
+pub use spool::Written;
 
-pub struct Options {
-    pub models: Vec<Model>,
-    pub socket_dir: PathBuf,
-    /// Where to write the wire's frames, as pcapng.
+/// Where to write what is recorded.
+#[derive(Default)]
+pub struct Paths {
     pub capture: Option<PathBuf>,
-    /// See [`Settings::give_up_after`].
-    pub give_up_after: Duration,
-    /// The InfiniBand switches, and for each node the one that its port is cabled to.
-    pub topology: Topology,
-    pub switch_of: Vec<usize>,
+    pub trace: Option<PathBuf>,
 }
 
 /// A card's socket speaks vfio-user; any other node's speaks QEMU's stream netdev.
@@ -69,34 +66,41 @@ pub struct Gap {
 #[derive(Default, Debug)]
 pub struct Findings {
     pub gaps: Vec<Gap>,
-    /// The cause of each [`Event::Failed`], and any failure to write the capture.
+    /// The cause of each [`Event::Failed`], and any failure to write a file.
     pub errors: Vec<String>,
-    pub capture_cut: bool,
-    /// Each node's traffic on the switch.
-    pub counters: Vec<BTreeMap<&'static str, u64>>,
+    /// The names of the files that reached their cap.
+    pub cut: Vec<String>,
+    /// For each node.
+    pub counters: Vec<Vec<(&'static str, u64)>>,
+    pub violations: Vec<Violation>,
+    pub leaks: Vec<Leak>,
+    pub rules: Vec<RuleStatus>,
+    /// Those that a user took away.
+    pub removed_rules: Vec<RuleStatus>,
 }
 
 pub struct Server {
     host: Arc<Host>,
     nodes: Vec<Node>,
-    /// Dropping this ends the links.
+    control: PathBuf,
+    /// Dropping this ends the links and the control socket.
     _links: oneshot::Sender<()>,
 }
 
 impl Server {
-    pub fn start(options: Options) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
-        let Options {
-            models,
-            socket_dir,
-            capture,
-            give_up_after,
-            topology,
-            switch_of,
-        } = options;
+    pub(crate) fn start(
+        plan: &lab::Lab,
+        socket_dir: &Path,
+        paths: Paths,
+    ) -> anyhow::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
+        let (models, switch_of) = (plan.models(), plan.fabric().place(&plan.guests)?);
         let mut lab = Lab::new(Settings {
-            give_up_after,
-            capture: capture.is_some(),
-            topology,
+            give_up_after: plan.give_up_after.0,
+            capture: paths.capture.is_some(),
+            topology: plan.fabric().0,
+            trace: paths.trace.is_some(),
+            seed: plan.faults.seed,
+            command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
         });
         let (mut nodes, mut outlets) = (Vec::new(), Vec::new());
         let (mut cards, mut links) = (Vec::new(), Vec::new());
@@ -117,13 +121,26 @@ impl Server {
             nodes.push(Node { model, mac, socket });
         }
 
-        let capture = capture.as_deref().map(Capture::create).transpose()?;
+        plan.faults.rules().for_each(|rule| lab.add_rule(rule));
+        let control = socket_dir.join(control::SOCKET);
+        let controller = listen(&control)?;
+        let spools = Spools {
+            capture: paths
+                .capture
+                .map(|path| Spool::create(&path, capture::write))
+                .transpose()?,
+            trace: paths
+                .trace
+                .map(|path| Spool::create(&path, trace::write))
+                .transpose()?,
+        };
         let (events, receiver) = mpsc::unbounded_channel();
-        let host = Arc::new(Host::new(lab, outlets, capture, events));
+        let host = Arc::new(Host::new(lab, outlets, spools, events));
         let (stop_links, links_stopped) = oneshot::channel();
         let server = Self {
             host,
             nodes,
+            control,
             _links: stop_links,
         };
         server.spawn("pump".into(), |host| host.pump())?;
@@ -135,7 +152,9 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
+        let nodes = server.nodes.clone();
         server.spawn("links".into(), move |host| {
+            runtime.spawn(control::serve(host.clone(), nodes, controller));
             for (node, listener) in links {
                 runtime.spawn(link::serve(host.clone(), node, listener));
             }
@@ -156,9 +175,10 @@ impl Server {
         &self.nodes
     }
 
-    /// Notes a guest's mark on the device clock.
-    pub fn mark(&self, name: &str) {
-        tracing::info!(at = ?self.host.now(), "mark {name:?}");
+    /// Returns once the rules that wait for a guest's mark have acted.
+    pub fn mark(&self, node: usize, name: &str) {
+        self.host
+            .contain(node, || self.host.drive(|lab| lab.mark(node, name)));
     }
 
     pub fn stop(self) -> Findings {
@@ -172,18 +192,30 @@ impl Server {
                 })
                 .collect(),
             counters: (0..self.nodes.len())
-                .map(|node| counters(lab, node))
+                .map(|node| lab.counters(node))
                 .collect(),
-            ..Findings::default()
+            violations: lab.violations().into(),
+            leaks: lab.leaks().into(),
+            rules: lab.rules(),
+            removed_rules: lab.removed_rules().into(),
+            errors: Vec::from_iter(lab.has_lost_steps().then(|| {
+                format!("the rules held more than {MOST_HELD} steps at once, so some were lost")
+            })),
+            cut: Vec::new(),
         });
-        let (errors, capture) = self.host.finish();
-        findings.errors = errors;
-        match capture.map(Capture::finish) {
-            Some(Ok(was_cut)) => findings.capture_cut = was_cut,
-            Some(Err(error)) => findings
-                .errors
-                .push(format!("cannot write the capture: {error}")),
-            None => {}
+        let (errors, Spools { capture, trace }) = self.host.finish();
+        findings.errors.extend(errors);
+        for (name, written) in [
+            (evidence::CAPTURE, capture.map(Spool::finish)),
+            (evidence::TRACE, trace.map(Spool::finish)),
+        ] {
+            match written {
+                Some(Ok(Written::Cut)) => findings.cut.push(name.into()),
+                Some(Err(error)) => findings
+                    .errors
+                    .push(format!("cannot write {name}: {error}")),
+                Some(Ok(Written::Whole)) | None => {}
+            }
         }
         findings
     }
@@ -192,6 +224,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.host.stop();
+        fs::remove_file(&self.control).ok();
         for node in &self.nodes {
             // A card's thread waits in `accept`, and looks at the flag after each connection.
             UnixStream::connect(&node.socket).ok();
@@ -210,15 +243,4 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     let listener = UnixListener::bind(path).map_err(named)?;
     fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(named)?;
     Ok(listener)
-}
-
-fn counters(lab: &Lab, node: usize) -> BTreeMap<&'static str, u64> {
-    let traffic = lab.traffic(node);
-    BTreeMap::from([
-        ("sent_packets", traffic.sent.packets),
-        ("sent_bytes", traffic.sent.bytes),
-        ("received_packets", traffic.received.packets),
-        ("received_bytes", traffic.received.bytes),
-        ("overflows", traffic.overflows),
-    ])
 }

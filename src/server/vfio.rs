@@ -245,8 +245,7 @@ impl ServerBackend for Connection<'_> {
         } else {
             (0, u64::MAX)
         };
-        self.host
-            .inspect(|lab| lab.memory(self.node).unmap(address, size));
+        self.host.inspect(|lab| lab.unmap(self.node, address, size));
         Ok(())
     }
 

@@ -62,6 +62,13 @@ impl Run {
         self.flag(path)
     }
 
+    /// Gives it a fault file with this text.
+    pub fn faults(self, yaml: &str) -> Self {
+        let path = self.folder.0.path().join("faults.yaml");
+        fs::write(&path, yaml).unwrap();
+        self.option("--faults", path)
+    }
+
     pub fn flag(mut self, flag: impl Into<OsString>) -> Self {
         self.options.push(flag.into());
         self

@@ -1,21 +1,9 @@
 #!/bin/bash
 # Guest 0 loses its card in each way, and must then move data with guest 1 again.
-# shellcheck source=tests/guest/harness.sh
-source ./harness.sh
+# shellcheck source=tests/guest/driver.sh
+source ./driver.sh
 
-card=$(realpath "/sys/class/infiniband/$VRNIC_DEV/device")
 driver=$(realpath "$card/driver")
-
-# reload_driver [PARAMETER...]
-reload_driver() {
-  local core upper module
-  core=$(basename "$(realpath "$driver/module")")
-  mapfile -t upper < <(ls "/sys/module/$core/holders")
-  rmmod "${upper[@]}" "$core"
-  [[ ! -e $card/driver ]]
-  modprobe "$core" "$@"
-  for module in "${upper[@]}"; do modprobe "$module"; done
-}
 
 reset_function() {
   echo flr >"$card/reset_method"

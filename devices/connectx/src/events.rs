@@ -1,12 +1,10 @@
 //! Event queues and their interrupts.
 
-use firmware_model::Context;
-use firmware_model::hook::{Kind, Step, Visitor, expose};
-use firmware_model::layout::{self, Value};
 use firmware_model::notify::EventRing;
 use firmware_model::pci::Interrupt;
 use firmware_model::ring::Ring;
 use firmware_model::table::Table;
+use firmware_model::{Context, mellanox};
 
 use crate::command::capabilities::{LOG_EQ_SIZE, LOG_EQS};
 use crate::command::created;
@@ -14,24 +12,27 @@ use crate::defs::*;
 use crate::queues::page_list;
 use crate::registers::VECTORS;
 
-/// An event on its way to a queue.
-pub struct Event {
-    eqn: u32,
-    eqe: Eqe,
-}
+pub type Event = mellanox::Event<Eqe>;
 
-impl Step for Event {
-    fn kind(&self) -> Kind {
-        Kind::Event
+impl EventEntry for Eqe {
+    fn types() -> impl Iterator<Item = EventType> {
+        const OLDER: [EventType; 3] = [
+            EventType::EEC_CATAS_ERROR,
+            EventType::ECC_DETECT,
+            EventType::EQ_OVERFLOW,
+        ];
+        EventType::ALL
+            .iter()
+            .copied()
+            .filter(|it| !OLDER.contains(it))
     }
 
-    fn name(&self) -> String {
-        format!("{:?}", self.eqe.event_type())
+    fn of_type(event_type: EventType) -> Self {
+        Self::default().with_event_type(event_type)
     }
 
-    fn visit(&mut self, visitor: &mut Visitor) {
-        expose(visitor, "eqn", &mut self.eqn);
-        layout::visit(Eqe::FIELDS, &mut self.eqe.0, visitor);
+    fn type_and_bytes(&mut self) -> (EventType, &mut [u8]) {
+        (self.event_type(), &mut self.0)
     }
 }
 

@@ -4,25 +4,31 @@ mod command;
 pub mod defs;
 mod ethernet;
 mod events;
+mod health;
 mod queues;
 mod registers;
 
 use std::any::Any;
 
 use firmware_model::clock::{Task, Time};
+use firmware_model::contract::Id;
 use firmware_model::ethernet::MacAddress;
+use firmware_model::faults::Fault;
+use firmware_model::hook::Step;
 use firmware_model::ib::{self, Counters, Engine, Groups, roce};
 use firmware_model::keys::Keys;
 use firmware_model::pci::Identity;
 use firmware_model::subnet::{self, PortEvent};
 use firmware_model::table::Table;
+use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context};
 use rustc_hash::FxHashMap;
 
 use command::capabilities::{self as limits, Capabilities};
 use command::port::Port;
-use command::{Command, Firmware};
+use command::{Command, Firmware, Reply};
+use defs::{Cqe, CqeOpcode, WqeOpcode};
 use ethernet::Ethernet;
 use events::{Event, EventQueues};
 use queues::cq::{Completion, CompletionQueues};
@@ -198,8 +204,11 @@ impl Card for ConnectX {
     }
 
     fn port_changed(&mut self, cx: &mut Context, event: PortEvent) {
-        self.hca
-            .raise_port_change(cx, command::infiniband::port_change(event));
+        // A port that the driver has turned off does not notice its cable.
+        if self.hca.port.roce.link.up {
+            self.hca
+                .raise_port_change(cx, command::infiniband::port_change(event));
+        }
     }
 
     fn run(&mut self, cx: &mut Context, task: Task) {
@@ -224,8 +233,63 @@ impl Card for ConnectX {
             hca.resume_sq(cx, posted);
         } else if let Some(command) = step.downcast_ref::<Command>() {
             self.run_command(cx, command);
+        } else if let Some(reply) = step.downcast_ref::<Reply>() {
+            self.write_reply(cx, reply.clone());
         } else if let Ok(posted) = step.downcast::<ib::Posted>() {
             self.engine.resume(cx, hca, *posted);
         }
+    }
+
+    fn samples(&self) -> Vec<Box<dyn Step>> {
+        let opcodes = WqeOpcode::ALL
+            .iter()
+            .filter(|&&opcode| opcode != WqeOpcode::LSO);
+        let mut samples = ib::request_samples(opcodes.filter_map(|opcode| opcode.sample()));
+        if self.hca.link_layer == LinkLayer::Ethernet {
+            samples.extend(ethernet::PostedFrame::samples());
+        }
+        for &opcode in CqeOpcode::ALL
+            .iter()
+            .filter(|&&opcode| opcode != CqeOpcode::RESIZE_CQ)
+        {
+            samples.push(Box::new(Completion {
+                cqe: Cqe::default().with_opcode(opcode),
+                ..Completion::default()
+            }));
+        }
+        samples
+            .into_iter()
+            .chain(command::samples())
+            .chain(Event::samples())
+            .collect()
+    }
+
+    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
+        Event::blank(name, |event_type| self.hca.eqs.subscriber(event_type))
+    }
+
+    fn faults(&self) -> &'static [Fault] {
+        health::FAULTS
+    }
+
+    fn suffer(&mut self, cx: &mut Context, fault: Fault) {
+        self.fall_ill(cx, fault);
+    }
+
+    fn object_types(&self) -> &'static [&'static str] {
+        command::objects::TYPES
+    }
+
+    fn inspect(&self, id: Id) -> Option<Readings> {
+        match id.kind {
+            "QP" => self.engine.inspect(id.number as u32),
+            "CQ" => self.hca.cqs.inspect(id.number as u32),
+            "MKEY" => self.hca.keys.inspect(id.number as u32),
+            _ => None,
+        }
+    }
+
+    fn counters(&self) -> Counters {
+        self.hca.all_counters()
     }
 }

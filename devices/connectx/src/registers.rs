@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use firmware_model::Context;
-use firmware_model::pci::{Bar, Express, Identity, Msix, Register};
+use firmware_model::contract::{Check, Id};
+use firmware_model::pci::{Bar, Express, Identity, Msix, Named, Register, RegisterMap};
 
 use crate::defs::{CqDoorbell, CtrlSeg, DoorbellLatch, EqDoorbell, read_dwords};
+use crate::health::Health;
 use crate::{ConnectX, ticks};
 
 const BAR_SIZE: u64 = 32 << 20;
@@ -42,6 +44,7 @@ pub const IDENTITY: Identity = Identity {
         pending_offset: 0x1000,
     },
     has_intx: false,
+    registers: &NAMES,
     express: Some(Express {
         generation: 3,
         lanes: 16,
@@ -79,7 +82,13 @@ const CMDIF_REV_FW_SUB: u64 = 0x4;
 const CMDQ_ADDR_H: u64 = 0x10;
 const CMDQ_ADDR_L_SZ: u64 = 0x14;
 const CMD_DBELL: u64 = 0x18;
+const INITIALIZING: u64 = 0x1fc;
+const HEALTH_BUFFER: u64 = 0x200;
 const HEALTH_FW_VER: u64 = 0x230;
+const HEALTH_RFR_SEVERITY: u64 = 0x238;
+const HEALTH_SYNDROME: u64 = 0x23c;
+const CMD_EXEC_TO: u64 = 0xff8;
+const CMD_Q_INIT_TO: u64 = 0xffc;
 const INTERNAL_TIMER_H: u64 = 0x1000;
 const INTERNAL_TIMER_L: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
@@ -92,6 +101,27 @@ const SEND_DOORBELLS: u64 = 0x800;
 /// A send doorbell is the start of one half of a BlueFlame register.
 const BLUEFLAME_HALF: u64 = 0x100;
 
+const NAMES: RegisterMap = RegisterMap {
+    is_big_endian: true,
+    named: &[
+        Named::at("FW_REV", 0, FW_REV, 4),
+        Named::at("CMDIF_REV_FW_SUB", 0, CMDIF_REV_FW_SUB, 4),
+        Named::at("CMDQ_ADDR_H", 0, CMDQ_ADDR_H, 4),
+        Named::at("CMDQ_ADDR_L_SZ", 0, CMDQ_ADDR_L_SZ, 4),
+        Named::at("CMD_DBELL", 0, CMD_DBELL, 4),
+        Named::at("INITIALIZING", 0, INITIALIZING, 4),
+        Named::at("HEALTH", 0, HEALTH_BUFFER, 0x40),
+        Named::at("CMD_EXEC_TO", 0, CMD_EXEC_TO, 4),
+        Named::at("CMD_Q_INIT_TO", 0, CMD_Q_INIT_TO, 4),
+        Named::at("INTERNAL_TIMER", 0, INTERNAL_TIMER_H, 8),
+        Named::at("HEALTH_COUNTER", 0, HEALTH_COUNTER, 4),
+        Named::at("CQ_DOORBELL", 0, CQ_ARM, 8).in_each_page(),
+        Named::at("EQ_ARM", 0, EQ_ARM, 4).in_each_page(),
+        Named::at("EQ_UPDATE", 0, EQ_UPDATE, 4).in_each_page(),
+        Named::at("SEND_DOORBELL", 0, SEND_DOORBELLS, 0x800).in_each_page(),
+    ],
+};
+
 const FIRMWARE_VERSION: (u32, u32, u32) = (16, 35, 1000);
 const COMMAND_INTERFACE_REVISION: u32 = 5;
 /// 2^5 slots of 2^6 bytes.
@@ -101,6 +131,9 @@ const NIC_SOFTWARE_RESET: u32 = 7;
 
 pub struct InitSegment {
     pub command_queue: u64,
+    /// A bit for each slot whose command has not ended.
+    pub busy_slots: u32,
+    pub health: Health,
     nic_state: u32,
     latch: DoorbellLatch,
 }
@@ -110,6 +143,8 @@ impl Default for InitSegment {
     fn default() -> Self {
         Self {
             command_queue: 0,
+            busy_slots: 0,
+            health: Health::default(),
             nic_state: NIC_DISABLED,
             latch: DoorbellLatch::default(),
         }
@@ -130,8 +165,15 @@ impl ConnectX {
         let InitSegment {
             command_queue,
             nic_state,
+            ref health,
             ..
         } = self.segment;
+        let nic_state = if health.is_resetting {
+            NIC_SOFTWARE_RESET
+        } else {
+            nic_state
+        };
+        let timeout = cx.settings().command_timeout;
         match offset {
             FW_REV => minor << 16 | major,
             CMDIF_REV_FW_SUB => COMMAND_INTERFACE_REVISION << 16 | subminor,
@@ -140,8 +182,15 @@ impl ConnectX {
             HEALTH_FW_VER => major << 28 | minor << 16 | subminor,
             INTERNAL_TIMER_H => (ticks(cx.now()) >> 32) as u32,
             INTERNAL_TIMER_L => ticks(cx.now()) as u32,
-            // The driver takes zero and all ones for a dead card.
-            HEALTH_COUNTER => (cx.now().as_millis() % 0xff_fffe) as u32 + 1,
+            HEALTH_COUNTER => health.counter(cx.now()),
+            INITIALIZING => health.initializing(),
+            HEALTH_RFR_SEVERITY => health.rfr_severity(),
+            HEALTH_SYNDROME => health.syndrome(),
+            // Both are in milliseconds. Unless the second is set, the driver keeps its defaults.
+            CMD_EXEC_TO => {
+                timeout.map_or(0, |timeout| timeout.as_millis().clamp(1, 0xf_ffff) as u32)
+            }
+            CMD_Q_INIT_TO => timeout.map_or(0, |_| 2000),
             _ => 0,
         }
     }
@@ -169,11 +218,15 @@ impl ConnectX {
         let queue = &mut self.segment.command_queue;
         match offset {
             CMDQ_ADDR_H => *queue = u64::from(value) << 32 | *queue & 0xffff_ffff,
-            CMDQ_ADDR_L_SZ if value >> 8 & 7 == NIC_SOFTWARE_RESET => self.reset_itself(cx),
+            CMDQ_ADDR_L_SZ if value >> 8 & 7 == NIC_SOFTWARE_RESET => {
+                self.reset_itself(cx);
+                cx.objects_lost();
+            }
             CMDQ_ADDR_L_SZ => {
                 *queue = *queue & !0xffff_ffff | u64::from(value & !0xfff);
-                self.segment.nic_state = value >> 8 & 7;
+                (self.segment.nic_state, self.segment.busy_slots) = (value >> 8 & 7, 0);
             }
+            CMD_DBELL if self.segment.health.has_crashed || self.segment.health.is_resetting => {}
             CMD_DBELL => (0..32)
                 .filter(|slot| value >> slot & 1 == 1)
                 .for_each(|slot| self.take_command(cx, slot)),
@@ -208,9 +261,21 @@ impl ConnectX {
             _ => false,
         };
         if !is_heard {
-            cx.misuse(format_args!(
-                "doorbell {data:02x?} at {offset:#x} of UAR {uar} names no queue of that UAR"
-            ));
+            let queue = match offset {
+                CQ_ARM => Id::new("CQ", CqDoorbell::read(data).cqn()),
+                EQ_ARM | EQ_UPDATE => Id::new("EQ", EqDoorbell::read(data).eqn()),
+                SEND_DOORBELLS.. => Id::new("QP", CtrlSeg::read(data).qpn()),
+                _ => {
+                    return cx.misuse(format_args!(
+                        "nothing takes a write at {offset:#x} of UAR {uar}"
+                    ));
+                }
+            };
+            cx.violation(
+                Check::DeadDoorbell,
+                queue,
+                format_args!("it is rung on UAR {uar:#x}, which has no such queue"),
+            );
         }
     }
 }

@@ -1,10 +1,8 @@
 //! Event queues and their interrupts.
 
-use firmware_model::Context;
-use firmware_model::hook::{Kind, Step, Visitor, expose};
-use firmware_model::layout::{self, Value};
 use firmware_model::notify::EventRing;
 use firmware_model::pci::Interrupt;
+use firmware_model::{Context, mellanox};
 
 use crate::command::limits::{EQS, LOG_EQ_SIZE};
 use crate::defs::*;
@@ -15,24 +13,27 @@ use crate::{Generation, Hca};
 /// An EQ's `intr` from here on names an MSI-X vector.
 const FIRST_MSIX: u16 = 128;
 
-/// An event on its way to a queue.
-pub struct Event {
-    eqn: u32,
-    eqe: Eqe,
-}
+pub type Event = mellanox::Event<Eqe>;
 
-impl Step for Event {
-    fn kind(&self) -> Kind {
-        Kind::Event
+impl EventEntry for Eqe {
+    fn types() -> impl Iterator<Item = EventType> {
+        const NEWER: [EventType; 3] = [
+            EventType::PAGE_REQUEST,
+            EventType::PORT_MODULE_EVENT,
+            EventType::TEMP_WARN_EVENT,
+        ];
+        EventType::ALL
+            .iter()
+            .copied()
+            .filter(|it| !NEWER.contains(it))
     }
 
-    fn name(&self) -> String {
-        format!("{:?}", self.eqe.event_type())
+    fn of_type(event_type: EventType) -> Self {
+        Self::default().with_event_type(event_type)
     }
 
-    fn visit(&mut self, visitor: &mut Visitor) {
-        expose(visitor, "eqn", &mut self.eqn);
-        layout::visit(Eqe::FIELDS, &mut self.eqe.0, visitor);
+    fn type_and_bytes(&mut self) -> (EventType, &mut [u8]) {
+        (self.event_type(), &mut self.0)
     }
 }
 
@@ -52,6 +53,14 @@ pub struct EventQueues {
 }
 
 impl EventQueues {
+    pub fn subscriber(&self, event_type: EventType) -> Option<u32> {
+        let wants_it = |eq: &Option<Box<Eq>>| {
+            eq.as_ref()
+                .is_some_and(|eq| eq.subscriptions >> event_type.0 & 1 == 1)
+        };
+        self.queues.iter().position(wants_it).map(|eqn| eqn as u32)
+    }
+
     fn get(&mut self, eqn: u32) -> Option<&mut Eq> {
         self.queues.get_mut(eqn as usize)?.as_deref_mut()
     }
@@ -114,12 +123,8 @@ impl Hca {
 
     /// Posts an event to whichever queue its type is mapped to.
     pub(crate) fn raise_event(&mut self, cx: &mut Context, eqe: Eqe) {
-        let wants_it = |eq: &Option<Box<Eq>>| {
-            eq.as_ref()
-                .is_some_and(|eq| eq.subscriptions >> eqe.event_type().0 & 1 == 1)
-        };
-        if let Some(eqn) = self.eqs.queues.iter().position(wants_it) {
-            self.post_event(cx, eqn as u32, eqe);
+        if let Some(eqn) = self.eqs.subscriber(eqe.event_type()) {
+            self.post_event(cx, eqn, eqe);
         }
     }
 

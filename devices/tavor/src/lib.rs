@@ -9,19 +9,23 @@ mod registers;
 use std::any::Any;
 
 use firmware_model::clock::Task;
+use firmware_model::contract::Id;
 use firmware_model::ethernet::MacAddress;
+use firmware_model::faults::Fault;
+use firmware_model::hook::Step;
 use firmware_model::ib::{self, Counters, Engine};
 use firmware_model::pci::Identity;
 use firmware_model::subnet::{self, PortEvent};
 use firmware_model::table::Table;
+use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context};
 
-use command::Command;
 use command::firmware::Firmware;
 use command::limits::{self, LOG_CQS, LOG_QPS, LOG_SRQS};
 use command::memory::Memory;
 use command::multicast::MulticastTable;
+use command::{Command, CommandRegister, Reply};
 use defs::*;
 use events::{Event, EventQueues};
 use queues::cq::{Completion, Cq};
@@ -36,10 +40,23 @@ pub enum Generation {
     Arbel,
 }
 
+/// The catastrophic errors. The card goes on working, so that the driver can take it down in order.
+const FAULTS: &[Fault] = &[
+    Fault::new("fatal", "The error buffer shows an internal error"),
+    Fault::new("fatal-uplink", "It shows an uplink bus error"),
+    Fault::new("fatal-ddr", "It shows a DDR data error"),
+    Fault::new("fatal-parity", "It shows an internal parity error"),
+];
+/// For each of those: its type in the top byte, and a bit so that the dword is not zero.
+const CATASTROPHES: [u32; FAULTS.len()] = [0x0000_0001, 0x0300_0001, 0x0400_0001, 0x0500_0001];
+
 /// An InfiniHost with one port.
 pub struct InfiniHost {
     mac: MacAddress,
-    hcr: Hcr,
+    register: CommandRegister,
+    doorbell_register: CommandRegister,
+    /// The first dword of the error buffer.
+    catastrophe: u32,
     latch: DoorbellLatch,
     firmware: Firmware,
     engine: Engine,
@@ -58,7 +75,7 @@ struct Hca {
     multicast: MulticastTable,
     /// The numbers that CONF_SPECIAL_QP gave QP0 and QP1.
     special_qps: [Option<u32>; 2],
-    /// The engine counts, but this family has no command to read the counts.
+    /// This family has no command to read them.
     counters: Counters,
 }
 
@@ -83,7 +100,9 @@ impl InfiniHost {
     pub fn new(mac: MacAddress, generation: Generation) -> Self {
         Self {
             mac,
-            hcr: Hcr::default(),
+            register: CommandRegister::default(),
+            doorbell_register: CommandRegister::default(),
+            catastrophe: 0,
             latch: DoorbellLatch::default(),
             firmware: Firmware::default(),
             engine: Engine::new(0..1 << LOG_QPS),
@@ -151,8 +170,49 @@ impl Card for InfiniHost {
             self.hca.write_completion(cx, completion);
         } else if let Some(command) = step.downcast_ref::<Command>() {
             self.run_command(cx, command);
+        } else if let Some(reply) = step.downcast_ref::<Reply>() {
+            self.write_reply(cx, reply);
         } else if let Ok(posted) = step.downcast::<ib::Posted>() {
             self.engine.resume(cx, &mut self.hca, *posted);
         }
+    }
+
+    fn samples(&self) -> Vec<Box<dyn Step>> {
+        let requests =
+            ib::request_samples(SEND_OPCODES.iter().filter_map(|opcode| opcode.sample()));
+        let others = command::samples()
+            .chain(Completion::samples())
+            .chain(Event::samples());
+        requests.into_iter().chain(others).collect()
+    }
+
+    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
+        Event::blank(name, |event_type| self.hca.eqs.subscriber(event_type))
+    }
+
+    fn faults(&self) -> &'static [Fault] {
+        FAULTS
+    }
+
+    fn suffer(&mut self, _: &mut Context, fault: Fault) {
+        let index = FAULTS.iter().position(|&known| known == fault);
+        self.catastrophe = index.map_or(0, |index| CATASTROPHES[index]);
+    }
+
+    fn object_types(&self) -> &'static [&'static str] {
+        command::objects::TYPES
+    }
+
+    fn inspect(&self, id: Id) -> Option<Readings> {
+        match id.kind {
+            "QP" => self.engine.inspect(id.number as u32),
+            "CQ" => self.hca.cqs.get(id.number as u32).map(Cq::inspect),
+            "MPT" => self.hca.memory.keys.inspect(id.number as u32),
+            _ => None,
+        }
+    }
+
+    fn counters(&self) -> Counters {
+        self.hca.counters.clone()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use firmware_model::pci::{Bar, Express, Identity, Msix};
+use firmware_model::contract::{Check, Id};
+use firmware_model::pci::{Bar, Express, Identity, Msix, Named, RegisterMap};
 use firmware_model::{Card, Context};
 
 use crate::defs::*;
@@ -50,6 +51,7 @@ pub fn identity(generation: Generation) -> Identity {
             pending_offset: 0x8_2200,
         },
         has_intx: true,
+        registers: &NAMES,
         express,
         vendor_registers: &[],
     }
@@ -67,19 +69,57 @@ pub const ERROR_BUFFER: Range<u64> = 0x1_f050..0x1_f090;
 pub const ARBEL_EQ_ARM: u64 = 0x8_1000;
 pub const ARBEL_EQ_SET_CI: Range<u64> = 0x8_1100..0x8_1200;
 
+/// In the first UAR, which is reserved. It has the HCR's dwords, and one more that ends the command.
+pub const COMMAND_DOORBELL: Range<u64> = 0x100..0x120;
+
 // A UAR page.
 const SEND_DOORBELL: u64 = 0x10;
 const RECEIVE_DOORBELL: u64 = 0x18;
 const CQ_DOORBELL: u64 = 0x20;
 const EQ_DOORBELL: u64 = 0x28;
 
+const NAMES: RegisterMap = RegisterMap {
+    is_big_endian: true,
+    named: &[
+        Named::at("HCR", REGISTERS, HCR.start, Hcr::SIZE as u64),
+        Named::at("ECR", REGISTERS, ECR - 4, 8),
+        Named::at("ECR_CLR", REGISTERS, ECR_CLEAR - 4, 8),
+        Named::at("RESET", REGISTERS, RESET, 4),
+        Named::at("CLR_INT", REGISTERS, CLEAR_INTERRUPT.start, 8),
+        Named::at(
+            "CATAS_ERR",
+            REGISTERS,
+            ERROR_BUFFER.start,
+            ERROR_BUFFER.end - ERROR_BUFFER.start,
+        ),
+        Named::at("EQ_ARM", REGISTERS, ARBEL_EQ_ARM, 8),
+        Named::at(
+            "EQ_SET_CI",
+            REGISTERS,
+            ARBEL_EQ_SET_CI.start,
+            ARBEL_EQ_SET_CI.end - ARBEL_EQ_SET_CI.start,
+        ),
+        Named::at(
+            "CMD_DOORBELL",
+            DOORBELLS,
+            COMMAND_DOORBELL.start,
+            COMMAND_DOORBELL.end - COMMAND_DOORBELL.start,
+        ),
+        Named::at("SEND_DOORBELL", DOORBELLS, SEND_DOORBELL, 8).in_each_page(),
+        Named::at("RECEIVE_DOORBELL", DOORBELLS, RECEIVE_DOORBELL, 8).in_each_page(),
+        Named::at("CQ_DOORBELL", DOORBELLS, CQ_DOORBELL, 8).in_each_page(),
+        Named::at("EQ_DOORBELL", DOORBELLS, EQ_DOORBELL, 8).in_each_page(),
+    ],
+};
+
 impl InfiniHost {
     pub(crate) fn read_register(&self, bar: u8, offset: u64) -> u32 {
         match (bar, offset) {
             (REGISTERS, ECR) => self.hca.eqs.causes,
-            (REGISTERS, _) if HCR.contains(&offset) => {
-                u32::from_be_bytes(self.hcr.0.as_chunks().0[(offset - HCR.start) as usize / 4])
-            }
+            (REGISTERS, _) if offset == ERROR_BUFFER.start => self.catastrophe,
+            (REGISTERS, _) if HCR.contains(&offset) => u32::from_be_bytes(
+                self.register.hcr.0.as_chunks().0[(offset - HCR.start) as usize / 4],
+            ),
             _ => 0,
         }
     }
@@ -88,6 +128,15 @@ impl InfiniHost {
         let is_heard = match (bar, data.try_into()) {
             (REGISTERS, Ok(dword)) if offset.is_multiple_of(4) => {
                 self.write_dword(cx, offset, dword)
+            }
+            (DOORBELLS, Ok(dword)) if COMMAND_DOORBELL.contains(&offset) => {
+                let index = (offset - COMMAND_DOORBELL.start) as usize / 4;
+                if index < Hcr::SIZE / 4
+                    && let Some(hcr) = self.doorbell_register.write(cx, index, dword)
+                {
+                    self.take_command(cx, hcr);
+                }
+                true
             }
             (DOORBELLS, _) => self
                 .latch
@@ -109,15 +158,18 @@ impl InfiniHost {
         );
         match offset {
             _ if HCR.contains(&offset) => {
-                self.hcr.0.as_chunks_mut().0[(offset - HCR.start) as usize / 4] = dword;
-                if offset + 4 == HCR.end && self.hcr.go() {
-                    self.take_command(cx);
+                if let Some(hcr) = self
+                    .register
+                    .write(cx, (offset - HCR.start) as usize / 4, dword)
+                {
+                    self.take_command(cx, hcr);
                 }
             }
             RESET if value == 1 => {
                 self.reset();
                 cx.reset_ib_port();
                 cx.clear_intx();
+                cx.driver_started();
             }
             ECR_CLEAR => self.hca.eqs.causes &= !value,
             _ if CLEAR_INTERRUPT.contains(&offset) => cx.clear_intx(),
@@ -138,19 +190,38 @@ impl InfiniHost {
         true
     }
 
-    /// Returns whether the doorbell names a queue of its UAR, which keeps one process from ringing
-    /// another's.
+    /// Returns whether there is such a doorbell. A queue listens only to its own UAR, which keeps one
+    /// process from ringing another's.
     #[inline]
     fn ring(&mut self, cx: &mut Context, offset: u64, doorbell: [u8; 8]) -> bool {
         let uar = (offset >> LOG_UAR_SIZE) as u32;
-        match (offset % (1 << LOG_UAR_SIZE), self.hca.generation) {
-            (SEND_DOORBELL, _) => self.ring_send(cx, uar, SendDoorbell(doorbell)),
-            (CQ_DOORBELL, _) => self.hca.ring_cq(cx, uar, QueueDoorbell(doorbell)),
+        let (send, receive, other) = (
+            SendDoorbell(doorbell),
+            ReceiveDoorbell(doorbell),
+            QueueDoorbell(doorbell),
+        );
+        let (is_heard, queue) = match (offset % (1 << LOG_UAR_SIZE), self.hca.generation) {
+            (SEND_DOORBELL, _) => (self.ring_send(cx, uar, send), Id::new("QP", send.qpn())),
+            (CQ_DOORBELL, _) => (
+                self.hca.ring_cq(cx, uar, other),
+                Id::new("CQ", other.number()),
+            ),
             (RECEIVE_DOORBELL, Generation::Tavor) => {
-                self.ring_receive(cx, uar, ReceiveDoorbell(doorbell))
+                (self.ring_receive(cx, uar, receive), receive.queue())
             }
-            (EQ_DOORBELL, Generation::Tavor) => self.hca.ring_eq(cx, uar, QueueDoorbell(doorbell)),
-            _ => false,
+            (EQ_DOORBELL, Generation::Tavor) => (
+                self.hca.ring_eq(cx, uar, other),
+                Id::new("EQ", other.number()),
+            ),
+            _ => return false,
+        };
+        if !is_heard {
+            cx.violation(
+                Check::DeadDoorbell,
+                queue,
+                format_args!("it is rung on UAR {uar:#x}, which has no such queue"),
+            );
         }
+        true
     }
 }

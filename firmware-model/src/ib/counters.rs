@@ -18,13 +18,33 @@ pub enum Counter {
     BadQkeys,
 }
 
+const COUNTERS: usize = Counter::BadQkeys as usize + 1;
+
 #[derive(Clone, Default, Debug)]
-pub struct Counters([u64; Counter::BadQkeys as usize + 1]);
+pub struct Counters([u64; COUNTERS]);
 
 impl Counters {
     #[inline]
     pub fn add(&mut self, counter: Counter) {
         self.0[counter as usize] += 1;
+    }
+
+    pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
+        let names: [_; COUNTERS] = [
+            "write_requests",
+            "read_requests",
+            "atomic_requests",
+            "out_of_buffer",
+            "out_of_sequence",
+            "duplicate_requests",
+            "rnr_naks_received",
+            "sequence_naks_received",
+            "implied_naks",
+            "ack_timeouts",
+            "bad_pkeys",
+            "bad_qkeys",
+        ];
+        names.into_iter().zip(self.0)
     }
 }
 
@@ -33,5 +53,13 @@ impl Index<Counter> for Counters {
 
     fn index(&self, counter: Counter) -> &u64 {
         &self.0[counter as usize]
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Counters> for Counters {
+    fn sum<I: Iterator<Item = &'a Self>>(sets: I) -> Self {
+        sets.fold(Self::default(), |sum, set| {
+            Self(std::array::from_fn(|index| sum.0[index] + set.0[index]))
+        })
     }
 }

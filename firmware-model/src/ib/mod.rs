@@ -16,6 +16,7 @@ mod responder;
 mod responses;
 pub mod roce;
 mod route;
+mod steps;
 mod work;
 
 use std::fmt::Display;
@@ -27,11 +28,13 @@ pub use packet::{Aeth, Body, Header, Nak, Service, Train};
 pub use port::ROCE_PKEYS;
 pub use qp::{Attributes, QueuePair, ReceiveQueue, State, Transition};
 pub use route::{DecodeError, Gid, Path, Route};
+pub use steps::{Posted, request_samples};
 pub use work::*;
 
 use crate::Context;
 use crate::keys::Keys;
 use crate::table::Table;
+use crate::trace::{Reading, Readings, readings, text};
 use qp::Active;
 use roce::RocePort;
 
@@ -82,6 +85,7 @@ enum Job {
     Backlog,
     FlushReceives,
     Fatal,
+    Error,
 }
 
 /// A scheduled step of one QP, for [`Engine::run`].
@@ -93,13 +97,16 @@ pub struct Task {
 
 /// Ends a QP for a fault that the card found itself, such as an overrun completion queue.
 pub fn fail_later(cx: &mut Context, qp: u32) {
-    cx.schedule(
-        cx.now(),
-        crate::clock::Task::Transport(Task {
-            qp,
-            job: Job::Fatal,
-        }),
-    );
+    end_later(cx, qp, Job::Fatal);
+}
+
+/// Ends a QP whose completion a rule has failed. That completion says why, so there is no event.
+pub fn flush_later(cx: &mut Context, qp: u32) {
+    end_later(cx, qp, Job::Error);
+}
+
+fn end_later(cx: &mut Context, qp: u32, job: Job) {
+    cx.schedule(cx.now(), crate::clock::Task::Transport(Task { qp, job }));
 }
 
 /// Fails a QP whose ring or record is out of the card's reach.
@@ -165,6 +172,21 @@ impl Engine {
 
     pub fn get(&self, number: u32) -> Option<&QueuePair> {
         self.qps.get(number).map(|qp| &**qp)
+    }
+
+    pub fn inspect(&self, number: u32) -> Option<Readings> {
+        let qp = self.get(number)?;
+        let number = |value: u32| Reading::Number(value.into());
+        Some(readings([
+            (
+                "service",
+                text(format!("{:?}", qp.attributes.service).to_uppercase()),
+            ),
+            ("state", text(format_args!("{:?}", qp.state()))),
+            ("remote_qpn", number(qp.attributes.remote_qp)),
+            ("send_psn", number(qp.next_send_psn())),
+            ("receive_psn", number(qp.next_receive_psn())),
+        ]))
     }
 
     #[inline]

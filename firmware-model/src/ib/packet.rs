@@ -88,17 +88,28 @@ impl Body {
         )
     }
 
+    pub const NAMES: [&str; 8] = [
+        "SEND",
+        "RDMA_WRITE",
+        "RDMA_READ_REQUEST",
+        "COMPARE_SWAP",
+        "FETCH_ADD",
+        "RDMA_READ_RESPONSE",
+        "ACKNOWLEDGE",
+        "ATOMIC_ACKNOWLEDGE",
+    ];
+
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Send(_) => "SEND",
-            Self::Write { .. } => "RDMA_WRITE",
-            Self::ReadRequest { .. } => "RDMA_READ_REQUEST",
-            Self::Atomic(_, Atomic::CompareSwap { .. }) => "COMPARE_SWAP",
-            Self::Atomic(_, Atomic::FetchAdd(_)) => "FETCH_ADD",
-            Self::ReadResponse => "RDMA_READ_RESPONSE",
-            Self::Acknowledge(_) => "ACKNOWLEDGE",
-            Self::AtomicResponse(_) => "ATOMIC_ACKNOWLEDGE",
-        }
+        Self::NAMES[match self {
+            Self::Send(_) => 0,
+            Self::Write { .. } => 1,
+            Self::ReadRequest { .. } => 2,
+            Self::Atomic(_, Atomic::CompareSwap { .. }) => 3,
+            Self::Atomic(_, Atomic::FetchAdd(_)) => 4,
+            Self::ReadResponse => 5,
+            Self::Acknowledge(_) => 6,
+            Self::AtomicResponse(_) => 7,
+        }]
     }
 }
 

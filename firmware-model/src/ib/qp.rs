@@ -205,8 +205,10 @@ impl<A: Adapter> Active<'_, '_, A> {
             Job::FlushReceives if responder.flush_timer.expired(self.cx, task) => {
                 self.flush_receives()
             }
-            Job::Fatal if !matches!(self.qp.state, State::Reset | State::Error) => {
-                self.raise(QpEvent::Fatal);
+            Job::Fatal | Job::Error if !matches!(self.qp.state, State::Reset | State::Error) => {
+                if job == Job::Fatal {
+                    self.raise(QpEvent::Fatal);
+                }
                 self.enter_error();
             }
             _ => {}

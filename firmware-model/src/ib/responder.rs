@@ -123,8 +123,9 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     #[inline]
     fn take_receive(&mut self, shared: Option<u32>) -> Option<ReceiveRequest> {
-        let mut request = self.adapter.next_receive(self.cx, self.number, shared)?;
-        self.cx.admit(&mut request).then_some(request)
+        self.adapter
+            .next_receive(self.cx, self.number, shared)?
+            .admit(self.cx, self.number)
     }
 
     fn serve(&mut self, train: Train) {
@@ -347,15 +348,18 @@ impl<A: Adapter> Active<'_, '_, A> {
         }
     }
 
+    #[inline]
+    fn usable_receive(request: &Option<ReceiveRequest>) -> Result<&ReceiveRequest, Refusal> {
+        let request = request.as_ref().ok_or(Refusal::NotReady)?;
+        request
+            .failure
+            .map_or(Ok(request), |status| Err(Refusal::Receive(status)))
+    }
+
     fn place_send(&mut self, train: &Train, extra: Extra, mut placed: u32) -> Result<(), Refusal> {
         let (header, len) = (&train.header, train.payload.len());
         let remote_claim = self.remote_claim(header, Access::empty())?;
-        let receive = self
-            .qp
-            .responder
-            .receive
-            .as_ref()
-            .ok_or(Refusal::NotReady)?;
+        let receive = Self::usable_receive(&self.qp.responder.receive)?;
         let claim = Claim {
             pd: Some(receive.pd),
             ..self.claim(Access::LOCAL_WRITE)
@@ -420,8 +424,8 @@ impl<A: Adapter> Active<'_, '_, A> {
         let header = &train.header;
         let claim = self.remote_claim(header, Access::REMOTE_WRITE)?;
         let immediate = immediate.filter(|_| header.last);
-        if immediate.is_some() && self.qp.responder.receive.is_none() {
-            return Err(Refusal::NotReady);
+        if immediate.is_some() {
+            Self::usable_receive(&self.qp.responder.receive)?;
         }
         let (left, len) = (length - placed, train.payload.len() as u32);
         if len > left || header.last != (len == left) {

@@ -1,7 +1,8 @@
 //! Work requests, completions and events, free of any card's format.
 
 use super::route::{Path, Route};
-use crate::hook::{Kind, Step, Visitor, expose};
+
+use crate::hook::Failures;
 use crate::keys::{Segment, Segments};
 
 /// What the last packet of a message carries beside its data.
@@ -84,7 +85,7 @@ pub struct SendRequest {
     pub xrc_queue: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Default, Debug)]
 pub struct ReceiveRequest {
     /// The card's own record of where the request came from.
     pub tag: u32,
@@ -94,6 +95,8 @@ pub struct ReceiveRequest {
     pub segments: Segments,
     /// A one-packet send of at most this many bytes goes into [`Received::inline`] instead.
     pub inline_limit: u8,
+    /// A rule has decided that it fails.
+    pub failure: Option<Status>,
 }
 
 /// A message that has consumed a receive request.
@@ -113,21 +116,40 @@ pub struct Received<'a> {
     pub inline: Option<&'a [u8]>,
 }
 
-/// Why a request failed.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Status {
-    LocalLength,
-    LocalQpOperation,
-    LocalProtection,
-    Flushed,
-    WindowBind,
-    BadResponse,
-    LocalAccess,
-    RemoteInvalidRequest,
-    RemoteAccess,
-    RemoteOperation,
-    RetriesExceeded,
-    RnrRetriesExceeded,
+macro_rules! statuses {
+    ($($status:ident = $number:literal $name:literal,)*) => {
+        /// Why a request failed. Rules use the names and numbers of `ib_wc_status`.
+        #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+        pub enum Status {
+            $($status,)*
+        }
+
+        impl Status {
+            pub const FAILURES: Failures = Failures { codes: &[$(($name, $number)),*], default: 2 };
+
+            pub fn of_code(code: u64) -> Option<Self> {
+                match code {
+                    $($number => Some(Self::$status),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+statuses! {
+    LocalLength = 1 "LOC_LEN_ERR",
+    LocalQpOperation = 2 "LOC_QP_OP_ERR",
+    LocalProtection = 4 "LOC_PROT_ERR",
+    Flushed = 5 "WR_FLUSH_ERR",
+    WindowBind = 6 "MW_BIND_ERR",
+    BadResponse = 7 "BAD_RESP_ERR",
+    LocalAccess = 8 "LOC_ACCESS_ERR",
+    RemoteInvalidRequest = 9 "REM_INV_REQ_ERR",
+    RemoteAccess = 10 "REM_ACCESS_ERR",
+    RemoteOperation = 11 "REM_OP_ERR",
+    RetriesExceeded = 12 "RETRY_EXC_ERR",
+    RnrRetriesExceeded = 13 "RNR_RETRY_EXC_ERR",
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -140,61 +162,4 @@ pub enum QpEvent {
     Fatal,
     InvalidRequest,
     AccessViolation,
-}
-
-fn expose_segments(visitor: &mut Visitor, segments: &mut [Segment]) {
-    for Segment {
-        key,
-        address,
-        length,
-    } in segments
-    {
-        if let Some(key) = key {
-            expose(visitor, "lkey", key);
-            expose(visitor, "addr", address);
-            expose(visitor, "length", length);
-        }
-    }
-}
-
-/// A send request on its way from the card to the transport.
-pub struct Posted {
-    pub qp: u32,
-    pub request: SendRequest,
-}
-
-impl Step for Posted {
-    fn kind(&self) -> Kind {
-        Kind::WorkRequest
-    }
-
-    fn name(&self) -> String {
-        self.request.name.into()
-    }
-
-    fn visit(&mut self, visitor: &mut Visitor) {
-        visitor("qpn", &mut self.qp.into());
-        if let Operation::Write(remote, _)
-        | Operation::Read(remote)
-        | Operation::Atomic(remote, _) = &mut self.request.operation
-        {
-            expose(visitor, "raddr", &mut remote.address);
-            expose(visitor, "rkey", &mut remote.key);
-        }
-        expose_segments(visitor, &mut self.request.segments);
-    }
-}
-
-impl Step for ReceiveRequest {
-    fn kind(&self) -> Kind {
-        Kind::WorkRequest
-    }
-
-    fn name(&self) -> String {
-        "RECV".into()
-    }
-
-    fn visit(&mut self, visitor: &mut Visitor) {
-        expose_segments(visitor, &mut self.segments);
-    }
 }

@@ -5,6 +5,8 @@ use smallvec::SmallVec;
 
 use super::{Lab, Output, Shared};
 use crate::ethernet::MacAddress;
+use crate::faults::Packet;
+use crate::hook::Kind;
 use crate::ib::infiniband::VCRC_SIZE;
 use crate::ib::{Route, Train};
 use crate::subnet;
@@ -30,7 +32,25 @@ impl Lab {
         }
     }
 
-    fn enter_switch(&mut self, node: usize, mut frame: Frame) {
+    fn enter_switch(&mut self, node: usize, frame: Frame) {
+        if self.shared.gate.is_active() || self.shared.settings.capture {
+            self.pass_frame(node, frame, Kind::Packet, Self::switch);
+        } else {
+            self.shared.gate.position += 1;
+            self.switch(node, frame);
+        }
+    }
+
+    /// Takes a frame through the gate and on to `next`. A train is cut for a rule that may want its
+    /// packets, so what a rule holds never refers to guest memory.
+    #[cold]
+    fn pass_frame(
+        &mut self,
+        node: usize,
+        frame: Frame,
+        kind: Kind,
+        next: fn(&mut Self, usize, Frame),
+    ) {
         let Shared {
             gate,
             clock,
@@ -38,22 +58,25 @@ impl Lab {
             ..
         } = &mut self.shared;
         if let Frame::Train(train) = &frame
-            && (settings.capture || gate.wants_packets())
+            && (settings.capture || gate.watches(kind, node))
         {
             return train
                 .cut_frames()
-                .for_each(|packet| self.enter_switch(node, packet));
+                .for_each(|packet| self.pass_frame(node, packet, kind, next));
         }
-        if gate.hook.is_some() {
-            // The hook may hold the frame past this step.
-            frame.detach();
-        }
-        if let Some(frame) = gate.pass(clock.now(), node, frame).passed() {
-            self.switch(node, frame);
+        let is_arriving = kind == Kind::Arrival;
+        if let Some(packet) = gate
+            .pass(clock.now(), node, Packet { frame, is_arriving })
+            .passed()
+        {
+            next(self, node, packet.frame);
         }
     }
 
     pub(super) fn switch(&mut self, from: usize, frame: Frame) {
+        if !self.shared.wire.has_cable(from) {
+            return;
+        }
         self.capture(&frame);
         self.shared.wire.count_departure(from, &frame);
         if let Some((destination, source)) = frame.addresses() {
@@ -141,8 +164,18 @@ impl Lab {
     }
 
     fn leave_switch(&mut self, node: usize, frame: Frame) {
-        self.shared.wire.count_arrival(node, &frame);
-        self.arrive(node, frame);
+        if self.shared.gate.watches(Kind::Arrival, node) {
+            self.pass_frame(node, frame, Kind::Arrival, Self::enter_port);
+        } else {
+            self.enter_port(node, frame);
+        }
+    }
+
+    pub(super) fn enter_port(&mut self, node: usize, frame: Frame) {
+        if self.shared.wire.has_cable(node) {
+            self.shared.wire.count_arrival(node, &frame);
+            self.arrive(node, frame);
+        }
     }
 
     fn arrive(&mut self, node: usize, frame: Frame) {

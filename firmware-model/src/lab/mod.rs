@@ -7,13 +7,17 @@ use bytes::Bytes;
 
 use crate::card::{Card, Context};
 use crate::clock::{Clock, Time};
+use crate::contract::{Check, Findings, Ledger};
 use crate::ethernet::MacAddress;
-use crate::hook::{Gate, Hook, Ticket};
+use crate::faults::Gate;
+use crate::hook::{Kind, Signal};
 use crate::memory::GuestMemory;
-use crate::pci::{ConfigSpace, Identity, Interrupt, RegisterAccess};
+use crate::pci::{ConfigSpace, Identity, RegisterAccess, RegisterMap};
 use crate::subnet::{Subnet, Topology};
-use crate::wire::{Charge, Frame, Traffic, Wire};
+use crate::trace::Record;
+use crate::wire::{Charge, Frame, Wire};
 
+mod control;
 mod delivery;
 
 #[derive(Clone, Debug)]
@@ -24,6 +28,12 @@ pub struct Settings {
     /// Whether every frame on the switch comes out as [`Output::Captured`].
     pub capture: bool,
     pub topology: Topology,
+    /// Whether every step comes out as [`Output::Traced`].
+    pub trace: bool,
+    /// For the rules' random choices.
+    pub seed: u64,
+    /// What a card tells a driver that asks how long to wait for a command.
+    pub command_timeout: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -32,6 +42,9 @@ impl Default for Settings {
             give_up_after: Duration::from_secs(3),
             capture: false,
             topology: Topology::default(),
+            trace: false,
+            seed: 0,
+            command_timeout: None,
         }
     }
 }
@@ -58,6 +71,7 @@ pub enum Output {
         at: Time,
         frame: Frame,
     },
+    Traced(Vec<Record>),
 }
 
 /// Emulator gaps, and the allowance for log lines that a guest can cause.
@@ -98,12 +112,18 @@ pub(crate) struct Shared {
     pub subnet: Subnet,
     pub gate: Gate,
     pub journal: Journal,
+    /// By node.
+    pub ledgers: Vec<Ledger>,
+    pub findings: Findings,
     pub outputs: Vec<Output>,
 }
 
 struct Function {
     card: Box<dyn Card>,
     is_infiniband: bool,
+    /// It does not answer on the bus.
+    is_gone: bool,
+    registers: &'static RegisterMap,
     config: ConfigSpace,
     memory: GuestMemory,
 }
@@ -128,6 +148,7 @@ impl Lab {
         Self {
             functions: Vec::new(),
             shared: Shared {
+                gate: Gate::new(settings.seed, settings.trace),
                 settings,
                 subnet,
                 ..Shared::default()
@@ -137,13 +158,15 @@ impl Lab {
 
     /// An InfiniBand port is cabled to `switch` of the topology. Ethernet has only one switch.
     pub fn add_card(&mut self, card: Box<dyn Card>, switch: usize) -> usize {
-        let (node, hca) = (self.shared.wire.add_port(), card.hca());
+        let (node, hca) = (self.add_node(), card.hca());
         if let Some(hca) = hca {
             self.shared.subnet.attach(node, hca, switch);
         }
         let (config, memory) = (ConfigSpace::new(&card.identity()), GuestMemory::default());
         self.functions.push(Some(Function {
+            registers: card.identity().registers,
             card,
+            is_gone: false,
             is_infiniband: hca.is_some(),
             config,
             memory,
@@ -154,11 +177,13 @@ impl Lab {
     /// Adds a switch port whose frames come from [`Lab::inject`] and leave as [`Output::Frame`].
     pub fn add_link(&mut self) -> usize {
         self.functions.push(None);
-        self.shared.wire.add_port()
+        self.add_node()
     }
 
-    pub fn set_hook(&mut self, hook: Box<dyn Hook>) {
-        self.shared.gate.hook = Some(hook);
+    fn add_node(&mut self) -> usize {
+        self.shared.gate.nodes += 1;
+        self.shared.ledgers.push(Ledger::default());
+        self.shared.wire.add_port()
     }
 
     fn function(&mut self, node: usize) -> &mut Function {
@@ -173,6 +198,7 @@ impl Lab {
             config,
             memory,
             is_infiniband,
+            ..
         } = self.functions[node]
             .as_mut()
             .expect("a link has no PCI function");
@@ -198,14 +224,34 @@ impl Lab {
         &mut self.function(node).memory
     }
 
+    /// The guest has taken a range away from the card.
+    pub fn unmap(&mut self, node: usize, address: u64, size: u64) {
+        let (_, mut cx) = self.enter(node);
+        // A driver's unmaps come one mapping at a time. A wider one is the IOMMU being turned off.
+        if cx.memory.is_bus_master()
+            && cx.memory.is_one_mapping(address, size)
+            && let Some((page, user)) = cx.lab.ledgers[node].a_user_in(address..address + size)
+        {
+            cx.violation(
+                Check::UnmapInUse,
+                user,
+                format_args!("its page at {page:#x} is unmapped"),
+            );
+        }
+        self.memory(node).unmap(address, size);
+    }
+
     pub fn read_config(&mut self, node: usize, offset: u64, data: &mut [u8]) {
-        self.function(node).config.read(offset, data);
+        match self.function(node) {
+            function if function.is_gone => data.fill(0xff),
+            function => function.config.read(offset, data),
+        }
     }
 
     /// Returns whether the write reset the function.
     pub fn write_config(&mut self, node: usize, offset: u64, data: &[u8]) -> bool {
         let function = self.function(node);
-        let resets = function.config.write(offset, data);
+        let resets = !function.is_gone && function.config.write(offset, data);
         function
             .memory
             .set_bus_master(function.config.is_bus_master());
@@ -220,24 +266,40 @@ impl Lab {
     /// Resets the card and its config space. DMA maps stay, since QEMU does not send them again.
     pub fn reset(&mut self, node: usize) {
         let function = self.function(node);
-        function.card.reset();
         function.config = ConfigSpace::new(&function.card.identity());
         function.memory.set_bus_master(false);
-        if function.is_infiniband {
-            self.shared.subnet.reset(node);
-        }
-        self.shared.outputs.push(Output::Intx {
-            node,
-            is_asserted: false,
-        });
+        self.reset_card(node);
+        self.enter(node)
+            .1
+            .admit(&mut Signal::new(Kind::PowerOn, "reset"));
         self.deliver();
     }
 
+    fn reset_card(&mut self, node: usize) {
+        let (card, mut cx) = self.enter(node);
+        card.reset();
+        cx.objects_lost();
+        cx.clear_intx();
+        if cx.is_infiniband {
+            cx.reset_ib_port();
+        }
+    }
+
     pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
+        let &mut Function {
+            is_gone,
+            registers: map,
+            ..
+        } = self.function(node);
         let (card, mut cx) = self.enter(node);
         for (chunk, offset) in data.chunks_mut(8).zip((offset..).step_by(8)) {
-            let value = card.read(&mut cx, bar, offset, chunk.len());
+            let value = if is_gone {
+                u64::MAX
+            } else {
+                card.read(&mut cx, bar, offset, chunk.len())
+            };
             let mut access = RegisterAccess {
+                map,
                 write: false,
                 bar,
                 offset,
@@ -254,17 +316,23 @@ impl Lab {
     }
 
     pub fn write_bar(&mut self, node: usize, bar: u8, offset: u64, data: &[u8]) {
+        let &mut Function {
+            is_gone,
+            registers: map,
+            ..
+        } = self.function(node);
         let (card, mut cx) = self.enter(node);
         for (chunk, offset) in data.chunks(8).zip((offset..).step_by(8)) {
             let value = u64::from_le_bytes(crate::layout::zero_extended(chunk));
             let access = RegisterAccess {
+                map,
                 write: true,
                 bar,
                 offset,
                 size: chunk.len(),
                 value,
             };
-            if let Some(access) = cx.gate(access).passed() {
+            if let Some(access) = cx.gate(access).passed().filter(|_| !is_gone) {
                 access.apply(card, &mut cx);
             }
         }
@@ -290,43 +358,41 @@ impl Lab {
 
     /// When [`Lab::run`] next has something to do.
     pub fn next_due(&self) -> Option<Time> {
-        self.shared.clock.next_due()
+        self.shared
+            .clock
+            .next_due()
+            .into_iter()
+            .chain(self.shared.gate.next_due())
+            .min()
     }
 
     /// Runs one bounded slice of the tasks that are due.
     pub fn run(&mut self) {
         let mut spent = 0;
-        while spent < Self::SLICE
-            && let Some((node, task)) = self.shared.clock.pop()
-        {
-            let (card, mut cx) = self.enter(node);
-            card.run(&mut cx, task);
+        while spent < Self::SLICE {
+            let effect = self.shared.gate.pop(self.shared.clock.now());
+            let task = self.shared.clock.pop();
+            if effect.is_none() && task.is_none() {
+                return;
+            }
+            // They take turns, so that neither a storm nor traffic starves the other.
+            if let Some((node, effect)) = effect {
+                self.apply(node, effect);
+            }
+            if let Some((node, task)) = task {
+                let (card, mut cx) = self.enter(node);
+                card.run(&mut cx, task);
+            }
             spent += Self::TASK_COST + self.deliver();
         }
     }
 
-    /// Lets the steps that the hook held under `ticket` go on, in their order.
-    pub fn release(&mut self, ticket: Ticket) {
-        for (node, step) in self.shared.gate.release(ticket) {
-            match step.downcast::<Frame>() {
-                Ok(frame) => self.switch(node, *frame),
-                Err(step) => {
-                    let (card, mut cx) = self.enter(node);
-                    if let Some(access) = step.downcast_ref::<RegisterAccess>() {
-                        access.apply(card, &mut cx);
-                    } else if let Some(&interrupt) = step.downcast_ref::<Interrupt>() {
-                        cx.signal(interrupt);
-                    } else {
-                        card.resume(&mut cx, step);
-                    }
-                }
-            }
-            self.deliver();
-        }
-    }
-
     pub fn outputs(&mut self) -> &mut Vec<Output> {
-        &mut self.shared.outputs
+        let Shared { outputs, gate, .. } = &mut self.shared;
+        if !gate.records.is_empty() {
+            outputs.push(Output::Traced(std::mem::take(&mut gate.records)));
+        }
+        outputs
     }
 
     /// Each emulator gap so far: node, name and count.
@@ -336,9 +402,5 @@ impl Lab {
             .gaps
             .iter()
             .map(|((node, name), &count)| (*node, &**name, count))
-    }
-
-    pub fn traffic(&self, node: usize) -> Traffic {
-        self.shared.wire.traffic(node)
     }
 }

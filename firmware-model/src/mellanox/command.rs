@@ -2,16 +2,22 @@
 
 use std::fmt::Display;
 
-use crate::layout::Field;
+use crate::contract::{Check, Id};
+use crate::hook::{Failures, Spoil};
+use crate::ib::{State, Transition};
+use crate::layout::{Field, Value};
 use crate::{Context, codes};
 
 codes! {
     pub enum Status: u8 {
         OK = 0x0,
+        INT_ERR = 0x1,
         BAD_OP_ERR = 0x2,
         BAD_PARAM_ERR = 0x3,
         BAD_SYS_STATE_ERR = 0x4,
         BAD_RES_ERR = 0x5,
+        RES_BUSY = 0x6,
+        DDR_MEM_ERR = 0x7,
         LIM_ERR = 0x8,
         BAD_RES_STATE_ERR = 0x9,
         IX_ERR = 0xa,
@@ -24,26 +30,57 @@ codes! {
     }
 }
 
+impl Status {
+    pub const FAILURES: Failures = Failures {
+        codes: Self::CODES.split_at(1).1,
+        default: Self::INT_ERR.0 as u64,
+    };
+
+    pub fn of_spoil(how: Spoil) -> Option<Self> {
+        match how {
+            Spoil::Fail(code) => Some(Self(code as u8)),
+            _ => None,
+        }
+    }
+}
+
 /// Why a command fails.
 pub struct Refusal {
     status: Status,
+    cause: Cause,
+}
+
+enum Cause {
+    /// The real card would refuse it too, and a correct driver may meet that.
+    Ordinary,
     /// What the real card does here and the model lacks.
-    gap: Option<String>,
+    Gap(String),
+    /// With the object.
+    Violation(Check, String),
 }
 
 impl Refusal {
     pub fn gap(status: Status, what: String) -> Self {
         Self {
             status,
-            gap: Some(what),
+            cause: Cause::Gap(what),
+        }
+    }
+
+    pub fn unadvertised(capability: &str) -> Self {
+        Self {
+            status: Status::BAD_PARAM_ERR,
+            cause: Cause::Violation(Check::UnadvertisedCapability, capability.into()),
         }
     }
 
     /// Records the refusal of `command`, and gives the status for the driver.
     pub fn report(self, cx: &mut Context, command: impl Display) -> Status {
-        match self.gap {
-            Some(what) => cx.gap(what),
-            None => cx.misuse(format_args!("{command} is refused with {:?}", self.status)),
+        let refusal = format!("{command} is refused with {:?}", self.status);
+        match self.cause {
+            Cause::Ordinary => cx.misuse(refusal),
+            Cause::Gap(what) => cx.gap(what),
+            Cause::Violation(check, object) => cx.violation(check, object, refusal),
         }
         self.status
     }
@@ -51,8 +88,23 @@ impl Refusal {
 
 impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
-        Self { status, gap: None }
+        Self {
+            status,
+            cause: Cause::Ordinary,
+        }
     }
+}
+
+/// The state to which a command moves a QP.
+pub fn next_state(qpn: u32, transition: Transition, state: State) -> Result<State, Refusal> {
+    transition.from(state).ok_or_else(|| Refusal {
+        status: Status::BAD_QP_STATE_ERR,
+        cause: match state {
+            // The card moves to these by itself, so the driver cannot know.
+            State::Error | State::SendError => Cause::Ordinary,
+            _ => Cause::Violation(Check::IllegalTransition, Id::new("QP", qpn).to_string()),
+        },
+    })
 }
 
 /// A command's output. What it leaves out is zero.
@@ -84,17 +136,21 @@ pub struct Described {
     /// The fields and the size of its input's layout.
     pub fields: &'static [Field],
     pub size: usize,
+    /// The fields of its output.
+    pub output: &'static [Field],
 }
 
-/// Declares each command once: its name, its opcode, its input's layout and what it does. It makes
-/// `describe(opcode)`, and `dispatch`, which takes the named parameters, the opcode and the
+/// Declares each command once: its name, its opcode, its layouts and what it does. It makes
+/// `OPCODES`, `describe(opcode)`, and `dispatch`, which takes the named parameters, the opcode and the
 /// mailbox. `list` is whatever follows the layout in the mailbox.
 #[macro_export]
 macro_rules! commands {
     (
         |$($parameter:ident: $type:ty),*; $list:ident|
-        $($name:ident = $opcode:literal ($input:tt: $layout:ty) => $action:expr,)*
+        $($name:ident = $opcode:literal ($input:tt: $layout:ty) $(-> $output:ty)? => $action:expr,)*
     ) => {
+        const OPCODES: &[u16] = &[$($opcode),*];
+
         fn describe(opcode: u16) -> Option<$crate::mellanox::Described> {
             match opcode {
                 $($opcode => Some($crate::mellanox::Described {
@@ -102,6 +158,7 @@ macro_rules! commands {
                     name: stringify!($name).trim_start_matches('_'),
                     fields: <$layout as $crate::layout::Value>::FIELDS,
                     size: <$layout>::SIZE,
+                    output: [$(<$output as $crate::layout::Value>::FIELDS,)? &[][..]][0],
                 }),)*
                 _ => None,
             }

@@ -1,9 +1,11 @@
 //! The formats that Mellanox kept from the InfiniHost to the ConnectX, named as the drivers name them.
 
 mod command;
+mod event;
 mod wqe;
 
 pub use command::*;
+pub use event::*;
 pub use wqe::*;
 
 use crate::ethernet::MacAddress;
@@ -27,17 +29,26 @@ codes! {
 
     pub enum EventType: u8 {
         COMP = 0x00,
+        PATH_MIG = 0x01,
         COMM_EST = 0x02,
         SQ_DRAINED = 0x03,
         CQ_ERROR = 0x04,
         WQ_CATAS_ERROR = 0x05,
+        EEC_CATAS_ERROR = 0x06,
+        PATH_MIG_FAILED = 0x07,
+        LOCAL_CATAS_ERROR = 0x08,
         PORT_CHANGE = 0x09,
         CMD = 0x0a,
+        PAGE_REQUEST = 0x0b,
+        ECC_DETECT = 0x0e,
+        EQ_OVERFLOW = 0x0f,
         WQ_INVAL_REQ_ERROR = 0x10,
         WQ_ACCESS_ERROR = 0x11,
         SRQ_CATAS_ERROR = 0x12,
         SRQ_LAST_WQE = 0x13,
         SRQ_RQ_LIMIT = 0x14,
+        PORT_MODULE_EVENT = 0x16,
+        TEMP_WARN_EVENT = 0x17,
     }
 
     /// The subtypes of `PORT_CHANGE`.

@@ -45,6 +45,21 @@ layout! {
     }
 }
 
+impl WqeOpcode {
+    /// For [`request_samples`](crate::ib::request_samples).
+    pub fn sample(self) -> Option<(&'static str, bool)> {
+        let is_remote = matches!(
+            self,
+            Self::RDMA_WRITE
+                | Self::RDMA_WRITE_IMM
+                | Self::RDMA_READ
+                | Self::ATOMIC_CS
+                | Self::ATOMIC_FA
+        );
+        Some((self.name()?, is_remote))
+    }
+}
+
 impl DataSeg {
     #[inline]
     pub fn segment(&self) -> Segment {

@@ -197,6 +197,14 @@ impl Subnet {
         }
     }
 
+    /// Pulls a card's cable, or puts it back.
+    pub fn set_cable(&mut self, node: usize, is_in: bool) {
+        let id = self.card(node);
+        let switch_end = self.ports[id].peer.expect("a card is attached to a switch");
+        self.ports[switch_end].is_open = is_in;
+        self.retrain(id);
+    }
+
     #[inline]
     pub fn port(&self, node: usize) -> &Port {
         &self.ports[self.card(node)]

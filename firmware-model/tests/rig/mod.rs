@@ -8,14 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use firmware_model::clock::{Task, Time};
+use firmware_model::contract::Id;
 use firmware_model::ethernet::{self, MacAddress};
+use firmware_model::faults::Fault;
+use firmware_model::hook::Step;
 use firmware_model::ib::roce::{Address, Encapsulation, RocePort};
 use firmware_model::ib::*;
 use firmware_model::keys::{Access, Key, Keys, Segment, Translation};
 use firmware_model::lab::Settings;
 use firmware_model::memory::{Mapping, Ram};
-use firmware_model::pci::{Identity, Msix};
+use firmware_model::pci::{Identity, Msix, RegisterMap};
 use firmware_model::subnet::{Hca, PortEvent};
+use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context, Lab};
 
@@ -127,6 +131,10 @@ impl Card for TestCard {
             has_intx: false,
             express: None,
             vendor_registers: &[],
+            registers: &RegisterMap {
+                is_big_endian: false,
+                named: &[],
+            },
         }
     }
 
@@ -152,7 +160,9 @@ impl Card for TestCard {
     fn port_changed(&mut self, _: &mut Context, _: PortEvent) {}
 
     fn receive(&mut self, cx: &mut Context, frame: Frame) {
-        let train = frame.into_train().unwrap();
+        let Some(train) = frame.into_train() else {
+            return;
+        };
         self.engine
             .receive(cx, &mut *self.queues.lock().unwrap(), train);
     }
@@ -170,6 +180,32 @@ impl Card for TestCard {
             &mut *self.queues.lock().unwrap(),
             *step.downcast().unwrap(),
         );
+    }
+
+    fn samples(&self) -> Vec<Box<dyn Step>> {
+        Vec::new()
+    }
+
+    fn blank_event(&self, _: &str) -> Option<Box<dyn Step>> {
+        None
+    }
+
+    fn faults(&self) -> &'static [Fault] {
+        &[]
+    }
+
+    fn suffer(&mut self, _: &mut Context, _: Fault) {}
+
+    fn object_types(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn inspect(&self, _: Id) -> Option<Readings> {
+        None
+    }
+
+    fn counters(&self) -> Counters {
+        self.queues.lock().unwrap().counters.clone()
     }
 }
 
@@ -208,6 +244,10 @@ pub fn connected(service: Service) -> Attributes {
 
 impl Rig {
     pub fn new(attributes: Attributes, encapsulation: Encapsulation) -> Self {
+        Self::with(Settings::default(), attributes, encapsulation)
+    }
+
+    pub fn with(settings: Settings, attributes: Attributes, encapsulation: Encapsulation) -> Self {
         let address = |node: usize| {
             let gid = Gid::from(std::net::IpAddr::from([192, 0, 2, node as u8 + 1]));
             Address {
@@ -217,7 +257,7 @@ impl Rig {
                 encapsulation,
             }
         };
-        let mut lab = Lab::new(Settings::default());
+        let mut lab = Lab::new(settings);
         let queues = [0, 1].map(|node| {
             let mut keys = Keys::new(KEY >> 8..16);
             let key = Key {
@@ -278,6 +318,11 @@ impl Rig {
         }
     }
 
+    /// Adds a rule as a fault file has it.
+    pub fn rule(&mut self, yaml: &str) {
+        self.lab.add_rule(serde_saphyr::from_str(yaml).unwrap());
+    }
+
     pub fn card(&self, node: usize) -> MutexGuard<'_, Queues> {
         self.queues[node].lock().unwrap()
     }
@@ -328,6 +373,7 @@ impl Rig {
             pd: 0,
             segments,
             inline_limit: 0,
+            failure: None,
         });
     }
 

@@ -14,7 +14,7 @@ fn play(work: Work, scene: impl FnOnce(&mut Supervisor, Instant)) -> Vec<(Verdic
         work,
         command: Vec::new(),
         share: None,
-        capture: false,
+        recordings: Default::default(),
         timeout: Some(Duration::from_secs(600)),
     };
     let mut report = Report::incomplete(&plan.lab, &[]);

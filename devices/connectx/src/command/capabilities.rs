@@ -75,8 +75,17 @@ impl Capabilities {
         match input.cap_type() {
             CapType::GENERAL => {
                 let (wanted, most) = (HcaCap::read(page), general(self.link_layer));
-                require(wanted.log_max_qp() <= most.log_max_qp() && wanted.log_uar_page_sz() == 0)?;
-                require(wanted.log_max_current_uc_list() <= most.log_max_current_uc_list())?;
+                let excesses = [
+                    ("log_max_qp", wanted.log_max_qp() > most.log_max_qp()),
+                    (
+                        "log_max_current_uc_list",
+                        wanted.log_max_current_uc_list() > most.log_max_current_uc_list(),
+                    ),
+                ];
+                if let Some((name, _)) = excesses.iter().find(|(_, is_excessive)| *is_excessive) {
+                    return Err(Refusal::unadvertised(name));
+                }
+                require(wanted.log_uar_page_sz() == 0)?;
                 self.general.set_log_max_qp(wanted.log_max_qp());
                 self.general
                     .set_log_max_current_uc_list(wanted.log_max_current_uc_list());
@@ -113,6 +122,8 @@ fn general(link_layer: LinkLayer) -> HcaCap {
         .with_pkv(!is_ethernet)
         .with_qkv(!is_ethernet)
         .with_num_ports(1)
+        .with_port_module_event(true)
+        .with_temp_warn_event(true)
         .with_device_frequency_khz(CLOCK_KHZ)
         .with_device_frequency_mhz(CLOCK_KHZ / 1000)
         // UARs fill 2^5 MiB. The register size places doorbells even with BlueFlame off.

@@ -1,6 +1,7 @@
 //! The firmware's life cycle, and the host pages that it borrows.
 
 use firmware_model::Context;
+use firmware_model::contract::Id;
 
 use crate::defs::*;
 use crate::{ConnectX, LinkLayer};
@@ -14,7 +15,7 @@ const ISSI: u16 = 1;
 const MELLANOX_OUI: u32 = 0x0002c9;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Default)]
-enum Stage {
+pub enum Stage {
     #[default]
     Disabled,
     Enabled,
@@ -56,7 +57,7 @@ impl Firmware {
             .into())
     }
 
-    pub fn manage_pages(&mut self, input: ManagePagesIn, list: &[u8]) -> Outcome {
+    pub fn manage_pages(&mut self, cx: &mut Context, input: ManagePagesIn, list: &[u8]) -> Outcome {
         const CANNOT_GIVE: u16 = 0;
         const GIVE: u16 = 1;
         const TAKE: u16 = 2;
@@ -65,11 +66,17 @@ impl Firmware {
             CANNOT_GIVE => done(),
             GIVE => {
                 require(count <= addresses(list).len() && self.pages.len() + count <= MOST_PAGES)?;
-                self.pages.extend(addresses(list).take(count));
+                for page in addresses(list).take(count) {
+                    self.pages.push(page);
+                    cx.created(Id::new(Id::PAGE, page), "MANAGE_PAGES", &[], [page]);
+                }
                 done()
             }
             TAKE => {
                 let returned = self.pages.split_off(self.pages.len().saturating_sub(count));
+                returned
+                    .iter()
+                    .for_each(|&page| cx.destroyed(Id::new(Id::PAGE, page)));
                 let header =
                     ManagePagesOut::default().with_output_num_entries(returned.len() as u32);
                 Ok(header
@@ -92,23 +99,30 @@ impl ConnectX {
         done()
     }
 
-    /// Forgets every object, page and setting, but not where the command queue is.
-    pub(super) fn set_enabled(&mut self, cx: &mut Context, enabled: bool) -> Outcome {
+    /// Forgets every object, page and setting, but not its registers.
+    pub(crate) fn restart(&mut self, cx: &mut Context, stage: Stage) {
         let segment = std::mem::take(&mut self.segment);
         self.reset_itself(cx);
-        self.segment = segment;
-        self.firmware.stage = if enabled {
-            Stage::Enabled
-        } else {
-            Stage::Disabled
-        };
+        (self.segment, self.firmware.stage) = (segment, stage);
+    }
+
+    pub(super) fn enable(&mut self, cx: &mut Context) -> Outcome {
+        cx.driver_started();
+        self.restart(cx, Stage::Enabled);
+        done()
+    }
+
+    pub(super) fn disable(&mut self, cx: &mut Context) -> Outcome {
+        cx.collect_leaks(true);
+        self.restart(cx, Stage::Disabled);
         done()
     }
 
     /// Forgets every object. The pages stay until the driver takes them back.
     pub(super) fn tear_down(&mut self, cx: &mut Context) -> Outcome {
+        cx.collect_leaks(false);
         let pages = std::mem::take(&mut self.firmware.pages);
-        self.set_enabled(cx, true)?;
+        self.restart(cx, Stage::Enabled);
         self.firmware.pages = pages;
         done()
     }

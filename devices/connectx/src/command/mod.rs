@@ -5,6 +5,7 @@ mod channel;
 mod counters;
 mod firmware;
 pub mod infiniband;
+pub mod objects;
 pub mod port;
 
 use firmware_model::ib::{Counters, Transition};
@@ -12,8 +13,8 @@ use firmware_model::{Context, commands};
 
 use firmware_model::table::Table;
 
-pub use channel::Command;
-pub use firmware::Firmware;
+pub use channel::{Command, Reply, samples};
+pub use firmware::{Firmware, Stage};
 
 use crate::ConnectX;
 use crate::defs::*;
@@ -36,40 +37,40 @@ pub fn destroy<T>(table: &mut Table<T>, object: Object) -> Outcome {
 
 commands! {
     |card: &mut ConnectX, cx: &mut Context; list|
-    QUERY_HCA_CAP = 0x100 (input: HcaCapIn) => card.hca.capabilities.query(input),
-    QUERY_ADAPTER = 0x101 (_: HeaderIn) => firmware::query_adapter(),
+    QUERY_HCA_CAP = 0x100 (input: HcaCapIn) -> HcaCapOut => card.hca.capabilities.query(input),
+    QUERY_ADAPTER = 0x101 (_: HeaderIn) -> QueryAdapterOut => firmware::query_adapter(),
     INIT_HCA = 0x102 (_: HeaderIn) => card.init(cx),
     TEARDOWN_HCA = 0x103 (_: HeaderIn) => card.tear_down(cx),
-    ENABLE_HCA = 0x104 (_: HeaderIn) => card.set_enabled(cx, true),
-    DISABLE_HCA = 0x105 (_: HeaderIn) => card.set_enabled(cx, false),
-    QUERY_PAGES = 0x107 (input: HeaderIn) => card.firmware.query_pages(input),
-    MANAGE_PAGES = 0x108 (input: ManagePagesIn) => card.firmware.manage_pages(input, list),
+    ENABLE_HCA = 0x104 (_: HeaderIn) => card.enable(cx),
+    DISABLE_HCA = 0x105 (_: HeaderIn) => card.disable(cx),
+    QUERY_PAGES = 0x107 (input: HeaderIn) -> QueryPagesOut => card.firmware.query_pages(input),
+    MANAGE_PAGES = 0x108 (input: ManagePagesIn) -> ManagePagesOut => card.firmware.manage_pages(cx, input, list),
     SET_HCA_CAP = 0x109 (input: HcaCapIn) => card.hca.capabilities.set(input, list),
-    QUERY_ISSI = 0x10a (_: HeaderIn) => firmware::query_issi(),
+    QUERY_ISSI = 0x10a (_: HeaderIn) -> Issi => firmware::query_issi(),
     SET_ISSI = 0x10b (input: Issi) => firmware::set_issi(input),
     NOP = 0x80d (_: HeaderIn) => done(),
 
-    ALLOC_PD = 0x800 (_: HeaderIn) => created(card.hca.pds.insert(())),
+    ALLOC_PD = 0x800 (_: HeaderIn) -> Object => created(card.hca.pds.insert(())),
     DEALLOC_PD = 0x801 (pd: Object) => destroy(&mut card.hca.pds, pd),
-    ALLOC_UAR = 0x802 (_: HeaderIn) => created(card.hca.uars.insert(())),
+    ALLOC_UAR = 0x802 (_: HeaderIn) -> Object => created(card.hca.uars.insert(())),
     DEALLOC_UAR = 0x803 (uar: Object) => destroy(&mut card.hca.uars, uar),
-    ALLOC_XRCD = 0x80e (_: HeaderIn) => created(card.hca.xrcds.insert(())),
+    ALLOC_XRCD = 0x80e (_: HeaderIn) -> Object => created(card.hca.xrcds.insert(())),
     DEALLOC_XRCD = 0x80f (xrcd: Object) => destroy(&mut card.hca.xrcds, xrcd),
 
-    CREATE_MKEY = 0x200 (input: MkeyMailbox) => card.hca.create_mkey(&input, list),
-    QUERY_MKEY = 0x201 (mkey: Object) => card.hca.query_mkey(mkey.number()),
+    CREATE_MKEY = 0x200 (input: MkeyMailbox) -> Object => card.hca.create_mkey(&input, list),
+    QUERY_MKEY = 0x201 (mkey: Object) -> MkeyMailbox => card.hca.query_mkey(mkey.number()),
     DESTROY_MKEY = 0x202 (mkey: Object) => exists(card.hca.keys.remove(mkey.number())).and_then(|_| done()),
 
-    CREATE_EQ = 0x301 (input: EqMailbox) => card.hca.eqs.create(&input, list),
+    CREATE_EQ = 0x301 (input: EqMailbox) -> Object => card.hca.eqs.create(&input, list),
     DESTROY_EQ = 0x302 (eq: Object) => card.hca.eqs.destroy(eq.number()),
-    QUERY_EQ = 0x303 (eq: Object) => card.hca.eqs.query(eq.number()),
+    QUERY_EQ = 0x303 (eq: Object) -> EqMailbox => card.hca.eqs.query(eq.number()),
 
-    CREATE_CQ = 0x400 (input: CqMailbox) => card.hca.cqs.create(&card.hca.eqs, input.cqc(), list),
+    CREATE_CQ = 0x400 (input: CqMailbox) -> Object => card.hca.cqs.create(&card.hca.eqs, input.cqc(), list),
     DESTROY_CQ = 0x401 (cq: Object) => card.hca.cqs.destroy(cq),
-    QUERY_CQ = 0x402 (cq: Object) => card.hca.cqs.query(cq.number()),
+    QUERY_CQ = 0x402 (cq: Object) -> CqMailbox => card.hca.cqs.query(cq.number()),
     MODIFY_CQ = 0x403 (input: CqMailbox) => card.hca.cqs.modify(cx, &input, list),
 
-    CREATE_QP = 0x500 (input: QpMailbox) => card.create_qp(input.qpc(), list),
+    CREATE_QP = 0x500 (input: QpMailbox) -> Object => card.create_qp(input.qpc(), list),
     DESTROY_QP = 0x501 (qp: Object) => card.destroy_qp(qp.number()),
     RST2INIT_QP = 0x502 (input: QpMailbox) => card.modify_qp(cx, Transition::ResetToInit, &input),
     INIT2RTR_QP = 0x503 (input: QpMailbox) => card.modify_qp(cx, Transition::InitToRtr, &input),
@@ -78,59 +79,59 @@ commands! {
     SQERR2RTS_QP = 0x506 (input: QpMailbox) => card.modify_qp(cx, Transition::SendErrorToRts, &input),
     _2ERR_QP = 0x507 (input: QpMailbox) => card.modify_qp(cx, Transition::ToError, &input),
     _2RST_QP = 0x50a (input: QpMailbox) => card.modify_qp(cx, Transition::ToReset, &input),
-    QUERY_QP = 0x50b (qp: Object) => card.query_qp(qp.number()),
+    QUERY_QP = 0x50b (qp: Object) -> QpMailbox => card.query_qp(qp.number()),
     INIT2INIT_QP = 0x50e (input: QpMailbox) => card.modify_qp(cx, Transition::InitToInit, &input),
     ATTACH_TO_MCG = 0x806 (input: AttachToMcgIn) => card.attach_to_group(input),
     DETACH_FROM_MCG = 0x807 (input: AttachToMcgIn) => card.detach_from_group(input),
 
-    CREATE_XRC_SRQ = 0x705 (input: XrcSrqMailbox) => card.hca.create_xrc_srq(input.xrc_srqc(), list),
+    CREATE_XRC_SRQ = 0x705 (input: XrcSrqMailbox) -> Object => card.hca.create_xrc_srq(input.xrc_srqc(), list),
     DESTROY_XRC_SRQ = 0x706 (srq: Object) => destroy(&mut card.hca.srqs, srq),
-    QUERY_XRC_SRQ = 0x707 (srq: Object) => card.hca.query_xrc_srq(srq.number()),
+    QUERY_XRC_SRQ = 0x707 (srq: Object) -> XrcSrqMailbox => card.hca.query_xrc_srq(srq.number()),
     ARM_XRC_SRQ = 0x708 (input: ArmXrcSrqIn) => card.hca.arm_srq(input.xrc_srqn(), input.lwm()),
-    CREATE_RMP = 0x90c (input: RmpMailbox) => card.hca.create_rmp(input.wq(), list),
+    CREATE_RMP = 0x90c (input: RmpMailbox) -> Object => card.hca.create_rmp(input.wq(), list),
     MODIFY_RMP = 0x90d (input: RmpMailbox) => card.hca.modify_rmp(&input),
     DESTROY_RMP = 0x90e (srq: Object) => destroy(&mut card.hca.srqs, srq),
-    QUERY_RMP = 0x90f (srq: Object) => card.hca.query_rmp(srq.number()),
+    QUERY_RMP = 0x90f (srq: Object) -> RmpMailbox => card.hca.query_rmp(srq.number()),
 
-    QUERY_VPORT_STATE = 0x750 (_: HeaderIn) => card.hca.port.query_state(),
+    QUERY_VPORT_STATE = 0x750 (_: HeaderIn) -> QueryVportStateOut => card.hca.port.query_state(cx),
     QUERY_NIC_VPORT_CONTEXT = 0x754 (_: HeaderIn) => card.hca.query_vport(),
     MODIFY_NIC_VPORT_CONTEXT = 0x755 (input: ModifyNicVportContextIn) => card.hca.port.modify_vport(&input),
     SET_ROCE_ADDRESS = 0x761 (input: SetRoceAddressIn) => card.hca.port.set_roce_address(input),
-    QUERY_HCA_VPORT_PKEY = 0x765 (input: QueryPkeyIn) => port::query_pkey(input),
+    QUERY_HCA_VPORT_PKEY = 0x765 (input: QueryPkeyIn) -> QueryPkeyOut => port::query_pkey(input),
     ACCESS_REG = 0x805 (input: AccessRegisterIn) => card.hca.access_register(cx, input, list),
 
-        MAD_IFC = 0x50d (input: MadIfcIn) => card.hca.mad_ifc(cx, &input),
+    MAD_IFC = 0x50d (input: MadIfcIn) => card.hca.mad_ifc(cx, &input),
     QUERY_HCA_VPORT_CONTEXT = 0x762 (_: HeaderIn) => card.hca.query_hca_vport(cx),
 
     QUERY_VPORT_COUNTER = 0x770 (_: HeaderIn) => counters::query_vport(&card.hca.port.roce.link),
-    ALLOC_Q_COUNTER = 0x771 (_: HeaderIn) => created(card.hca.counter_sets.insert(Counters::default())),
+    ALLOC_Q_COUNTER = 0x771 (_: HeaderIn) -> Object => created(card.hca.counter_sets.insert(Counters::default())),
     DEALLOC_Q_COUNTER = 0x772 (set: Object) => destroy(&mut card.hca.counter_sets, set),
     QUERY_Q_COUNTER = 0x773 (input: QueryQCounterIn) => counters::query_set(&mut card.hca.counter_sets, input),
 
-    ALLOC_TRANSPORT_DOMAIN = 0x816 (_: HeaderIn) => created(card.hca.ethernet.domains.insert(())),
+    ALLOC_TRANSPORT_DOMAIN = 0x816 (_: HeaderIn) -> Object => created(card.hca.ethernet.domains.insert(())),
     DEALLOC_TRANSPORT_DOMAIN = 0x817 (domain: Object) => destroy(&mut card.hca.ethernet.domains, domain),
-    CREATE_TIR = 0x900 (input: TirMailbox) => card.hca.ethernet.create_tir(input.ctx()),
+    CREATE_TIR = 0x900 (input: TirMailbox) -> Object => card.hca.ethernet.create_tir(input.ctx()),
     MODIFY_TIR = 0x901 (input: TirMailbox) => card.hca.ethernet.modify_tir(&input),
     DESTROY_TIR = 0x902 (tir: Object) => destroy(&mut card.hca.ethernet.tirs, tir),
-    CREATE_SQ = 0x904 (input: WqMailbox) => card.hca.create_sq(input.ctx(), list),
+    CREATE_SQ = 0x904 (input: WqMailbox) -> Object => card.hca.create_sq(input.ctx(), list),
     MODIFY_SQ = 0x905 (input: WqMailbox) => card.hca.modify_sq(cx, &input),
     DESTROY_SQ = 0x906 (sq: Object) => destroy(&mut card.hca.ethernet.sqs, sq),
-    QUERY_SQ = 0x907 (sq: Object) => card.hca.query_sq(sq.number()),
-    CREATE_RQ = 0x908 (input: WqMailbox) => card.hca.create_rq(input.ctx(), list),
+    QUERY_SQ = 0x907 (sq: Object) -> WqMailbox => card.hca.query_sq(sq.number()),
+    CREATE_RQ = 0x908 (input: WqMailbox) -> Object => card.hca.create_rq(input.ctx(), list),
     MODIFY_RQ = 0x909 (input: WqMailbox) => card.hca.modify_rq(cx, &input),
     DESTROY_RQ = 0x90a (rq: Object) => destroy(&mut card.hca.ethernet.rqs, rq),
-    QUERY_RQ = 0x90b (rq: Object) => card.hca.query_rq(rq.number()),
-    CREATE_TIS = 0x912 (input: TisMailbox) => card.hca.ethernet.create_tis(&input),
+    QUERY_RQ = 0x90b (rq: Object) -> WqMailbox => card.hca.query_rq(rq.number()),
+    CREATE_TIS = 0x912 (input: TisMailbox) -> Object => card.hca.ethernet.create_tis(&input),
     MODIFY_TIS = 0x913 (input: TisMailbox) => exists(card.hca.ethernet.tises.get(input.tisn())).and_then(|_| done()),
     DESTROY_TIS = 0x914 (tis: Object) => destroy(&mut card.hca.ethernet.tises, tis),
-    CREATE_RQT = 0x916 (input: RqtMailbox) => card.hca.ethernet.create_rqt(&input, list),
+    CREATE_RQT = 0x916 (input: RqtMailbox) -> Object => card.hca.ethernet.create_rqt(&input, list),
     MODIFY_RQT = 0x917 (input: RqtMailbox) => card.hca.ethernet.modify_rqt(&input, list),
     DESTROY_RQT = 0x918 (rqt: Object) => destroy(&mut card.hca.ethernet.rqts, rqt),
 
     SET_FLOW_TABLE_ROOT = 0x92f (input: FlowTableIn) => card.hca.ethernet.steering.set_root(input),
-    CREATE_FLOW_TABLE = 0x930 (input: FlowTableIn) => card.hca.ethernet.steering.create_table(input),
+    CREATE_FLOW_TABLE = 0x930 (input: FlowTableIn) -> Object => card.hca.ethernet.steering.create_table(input),
     DESTROY_FLOW_TABLE = 0x931 (input: FlowTableIn) => card.hca.ethernet.steering.destroy_table(input),
-    CREATE_FLOW_GROUP = 0x933 (input: FlowGroupIn) => card.hca.ethernet.steering.create_group(&input),
+    CREATE_FLOW_GROUP = 0x933 (input: FlowGroupIn) -> Object => card.hca.ethernet.steering.create_group(&input),
     DESTROY_FLOW_GROUP = 0x934 (input: FlowGroupIn) => card.hca.ethernet.steering.destroy_group(&input),
     SET_FLOW_TABLE_ENTRY = 0x936 (input: FteIn) => card.hca.ethernet.steering.set_entry(&input, list),
     DELETE_FLOW_TABLE_ENTRY = 0x938 (input: FteIn) => card.hca.ethernet.steering.delete_entry(&input),
@@ -139,11 +140,11 @@ commands! {
 impl ConnectX {
     fn execute(&mut self, cx: &mut Context, mailbox: &[u8]) -> Outcome {
         let opcode = HeaderIn::read(mailbox).opcode();
-        tracing::trace!(
-            command = describe(opcode).map(|command| command.name),
-            opcode
-        );
         self.firmware.allow(opcode)?;
-        dispatch(self, cx, opcode, mailbox)
+        let output = dispatch(self, cx, opcode, mailbox)?;
+        if let Some(command) = describe(opcode) {
+            objects::account(cx, &command, mailbox, &output);
+        }
+        Ok(output)
     }
 }

@@ -3,7 +3,7 @@
 use firmware_model::Context;
 use firmware_model::ethernet::{self, MacAddress};
 use firmware_model::ib::roce::{Address, Encapsulation, RocePort};
-use firmware_model::ib::{Counter, Gid, ROCE_PKEYS};
+use firmware_model::ib::{Counter, Counters, Gid, ROCE_PKEYS};
 use firmware_model::layout::zero_extended;
 
 use super::{counters, infiniband, with_data};
@@ -58,14 +58,18 @@ impl Port {
         self.vport.roce_en()
     }
 
+    fn is_up(&self, cx: &Context) -> bool {
+        self.roce.link.up && cx.has_cable()
+    }
+
     pub fn is_own_address(&self, mac: MacAddress) -> bool {
         mac == self.vport.permanent_address()
     }
 
-    pub fn query_state(&self) -> Outcome {
+    pub fn query_state(&self, cx: &Context) -> Outcome {
         Ok(QueryVportStateOut::default()
             .with_admin_state(1)
-            .with_state(self.roce.link.up.into())
+            .with_state(self.is_up(cx).into())
             .into())
     }
 
@@ -104,7 +108,7 @@ impl Port {
         done()
     }
 
-    fn read_register(&self, register: Register, query: &[u8]) -> Outcome {
+    fn read_register(&self, cx: &Context, register: Register, query: &[u8]) -> Outcome {
         let link = &self.roce.link;
         match register {
             Register::PMTU => with_data(
@@ -118,19 +122,21 @@ impl Port {
                 let ptys = Ptys::read(query)
                     .with_eth_proto_capability(LINK_100GBASE_CR4)
                     .with_eth_proto_admin(LINK_100GBASE_CR4)
-                    .with_eth_proto_oper(if link.up { LINK_100GBASE_CR4 } else { 0 });
+                    .with_eth_proto_oper(if self.is_up(cx) { LINK_100GBASE_CR4 } else { 0 });
                 with_data(&ptys.0)
             }
             Register::PAOS => {
-                let status = if link.up {
-                    PortStatus::UP
-                } else {
-                    PortStatus::DOWN
+                let status = |is_up| {
+                    if is_up {
+                        PortStatus::UP
+                    } else {
+                        PortStatus::DOWN
+                    }
                 };
                 with_data(
                     &Paos::read(query)
-                        .with_admin_status(status)
-                        .with_oper_status(status)
+                        .with_admin_status(status(link.up))
+                        .with_oper_status(status(self.is_up(cx)))
                         .0,
                 )
             }
@@ -138,6 +144,8 @@ impl Port {
             Register::PPCNT => with_data(&counters::read_port(link, Ppcnt::read(query))),
             Register::NODE_DESC => with_data(&self.node_description),
             Register::HOST_ENDIANNESS => with_data(query),
+            // Its zeros leave the driver's other timeouts as they are.
+            Register::DTOR => done(),
             other => Err(Refusal::gap(
                 Status::BAD_PARAM_ERR,
                 format!("ACCESS_REG register {other:?}"),
@@ -171,13 +179,14 @@ impl Port {
 }
 
 impl Hca {
+    /// Those of all queues together.
+    pub(crate) fn all_counters(&self) -> Counters {
+        let sets = self.counter_sets.iter().map(|(_, set)| set);
+        sets.chain([&self.unassigned_counters]).sum()
+    }
+
     pub(super) fn query_vport(&self) -> Outcome {
-        let sets = self
-            .counter_sets
-            .iter()
-            .map(|(_, set)| set)
-            .chain([&self.unassigned_counters]);
-        let violations: u64 = sets.map(|set| set[Counter::BadQkeys]).sum();
+        let violations = self.all_counters()[Counter::BadQkeys];
         with_data(
             &self
                 .port
@@ -204,15 +213,18 @@ impl Hca {
         data: &[u8],
     ) -> Outcome {
         if self.link_layer == LinkLayer::InfiniBand
-            && input.register_id() != Register::HOST_ENDIANNESS
+            && !matches!(
+                input.register_id(),
+                Register::HOST_ENDIANNESS | Register::DTOR
+            )
         {
             return infiniband::access_register(cx, input, data);
         }
-        let was_up = self.port.roce.link.up;
+        let was_up = self.port.is_up(cx);
         if !input.is_read() {
             self.port.write_register(input.register_id(), data)?;
         }
-        if self.port.roce.link.up != was_up {
+        if self.port.is_up(cx) != was_up {
             self.raise_port_change(
                 cx,
                 if was_up {
@@ -222,6 +234,6 @@ impl Hca {
                 },
             );
         }
-        self.port.read_register(input.register_id(), data)
+        self.port.read_register(cx, input.register_id(), data)
     }
 }

@@ -37,10 +37,12 @@ layout! {
         pkey_table_size: u16 = 0x190;
         nic_flow_table: bool = 0x1a6;
         local_ca_ack_delay: u8 = 0x1ab, 5;
+        port_module_event: bool = 0x1b0;
         port_type: u8 = 0x1b6, 2;
         num_ports: u8 = 0x1b8;
         log_max_msg: u8 = 0x1c3, 5;
         max_tc: u8 = 0x1cc, 4;
+        temp_warn_event: bool = 0x1d0;
         stat_rate_support: u16 = 0x1e0;
         cqe_version: u8 = 0x1fc, 4;
         sctr_data_cqe: bool = 0x215;

@@ -21,6 +21,7 @@ layout! {
     /// A slot of the command queue.
     pub struct CmdLayout[0x200] {
         transport: u8 = 0x0;
+        reserved: u32 = 0x8, 24;
         inlen: u32 = 0x20;
         in_ptr: u64 = 0x40;
         input: [u8; 16] = 0x80;
@@ -29,6 +30,11 @@ layout! {
         outlen: u32 = 0x1c0;
         status: Delivery = 0x1f8, 7;
         owned_by_card: bool = 0x1ff;
+    }
+
+    /// The part of a slot that belongs to the answer.
+    pub struct DeliveryOut[0x200] {
+        delivery_status: Delivery = 0x1f8, 7;
     }
 
     pub struct HeaderIn[0x40] {
@@ -49,6 +55,11 @@ layout! {
     pub struct HcaCapIn[0x80] {
         cap_type: CapType = 0x30, 15;
         current: bool = 0x3f;
+    }
+
+    /// Its fields are those of the general page.
+    pub struct HcaCapOut[0x880] {
+        capability: HcaCap = 0x80;
     }
 
     pub struct Issi[0x380] {

@@ -153,8 +153,15 @@ layout! {
         sub_type: PortChange = 0x18;
         cmd_vector: u32 = 0x100;
         error_cqn: u32 = 0x108, 24;
+        /// Signed: the driver takes pages back if it is negative.
+        num_pages: u32 = 0x120;
+        module_status: u8 = 0x11c, 4;
+        module_error_type: u8 = 0x134, 4;
+        sensor_warning_lsb: u64 = 0x140;
         port: u8 = 0x140, 4;
         cq_syndrome: CqFault = 0x158;
+        /// 0 for a QP, 1 for an RQ, 2 for an SQ, 3 for an SRQ.
+        queue_type: u8 = 0x1a0;
         /// The CQ of a completion event, or the QP or SRQ of an error.
         number: u32 = 0x1c8, 24;
         owner: bool = 0x1ff;
@@ -163,6 +170,7 @@ layout! {
     pub struct CqDoorbell[0x40] {
         solicited_only: bool = 0x07;
         consumer_index: u32 = 0x08, 24;
+        reserved: u8 = 0x20;
         cqn: u32 = 0x28, 24;
     }
 

@@ -13,6 +13,7 @@ codes! {
         PPCNT = 0x5008,
         NODE_DESC = 0x6001,
         HOST_ENDIANNESS = 0x7004,
+        DTOR = 0xc00e,
     }
 
     pub enum PortStatus: u8 {

@@ -190,20 +190,19 @@ impl Hca {
         let rq = self.ethernet.rqs.get_mut(rqn)?;
         let (index, segments) = rq.queue.next(cx.memory).ok()??;
         let pd = rq.context.wq().pd();
-        let mut request = ReceiveRequest {
+        let request = ReceiveRequest {
             tag: index.into(),
-            shared: None,
             pd,
             segments,
-            inline_limit: 0,
-        };
-        cx.admit(&mut request).then_some(())?;
+            ..ReceiveRequest::default()
+        }
+        .admit(cx, rqn)?;
         let claim = Claim {
             pd: Some(pd),
             qp: rqn,
             access: Access::LOCAL_WRITE,
         };
-        let placed = entry.and_then(|(frame, cqe)| {
+        let placed = request.failure.map_or(entry, Err).and_then(|(frame, cqe)| {
             match self.keys.scatter(
                 cx.memory,
                 claim,
@@ -236,8 +235,7 @@ impl Hca {
             Completion {
                 cqn: rq.context.cqn(),
                 cqe,
-                data: None,
-                qp: None,
+                ..Completion::default()
             },
         );
         Some(())

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use firmware_model::clock::Timer;
+use firmware_model::contract::Id;
 use firmware_model::ethernet::offload::{self, Checksums};
 use firmware_model::ethernet::{
     ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, MacAddress, SHORTEST_FRAME,
     VlanTag,
 };
-use firmware_model::hook::{Gated, Kind, Step, Visitor};
+use firmware_model::hook::{Failures, Gated, Kind, Spoil, Step, Visitor, show};
 use firmware_model::keys::{Access, Claim, Segments, total_length};
 use firmware_model::layout::{self, Value};
 use firmware_model::wire::Frame;
@@ -41,14 +42,37 @@ pub struct Sq {
 }
 
 /// A WQE of an SQ, before it is carried out.
+#[derive(Clone)]
 pub struct PostedFrame {
     sqn: u32,
     wqe: Wqe,
+    /// A rule has decided that it fails.
+    failure: Option<ib::Status>,
+}
+
+impl PostedFrame {
+    pub fn samples() -> [Box<dyn Step>; 3] {
+        [WqeOpcode::NOP, WqeOpcode::SEND, WqeOpcode::LSO].map(|opcode| {
+            let (ctrl, bytes) = (
+                CtrlSeg::default().with_opcode(opcode),
+                [0; CtrlSeg::SIZE + EthSeg::SIZE][..].into(),
+            );
+            Box::new(Self {
+                sqn: 0,
+                wqe: Wqe {
+                    index: 0,
+                    bytes,
+                    ctrl,
+                },
+                failure: None,
+            }) as _
+        })
+    }
 }
 
 impl Step for PostedFrame {
     fn kind(&self) -> Kind {
-        Kind::WorkRequest
+        Kind::Request
     }
 
     fn name(&self) -> String {
@@ -56,12 +80,21 @@ impl Step for PostedFrame {
     }
 
     fn visit(&mut self, visitor: &mut Visitor) {
+        show(visitor, "sqn", self.sqn.into());
         layout::visit(CtrlSeg::FIELDS, &mut self.wqe.ctrl.0, visitor);
         layout::visit(
             EthSeg::FIELDS,
             self.wqe.bytes.get_mut(CtrlSeg::SIZE..).unwrap_or_default(),
             visitor,
         );
+    }
+
+    fn failures(&self) -> Option<Failures> {
+        Some(ib::Status::FAILURES)
+    }
+
+    fn spoil(&mut self, how: Spoil) {
+        self.failure = how.status();
     }
 }
 
@@ -161,8 +194,12 @@ impl Hca {
         if let Some(pause) = cx.pause_for(sq.last_destination) {
             return sq.wake(cx, sqn, pause);
         }
-        match sq.queue.next(cx.memory) {
-            Ok(Some(wqe)) => match cx.gate(PostedFrame { sqn, wqe }) {
+        match sq.queue.next(cx, Id::new("SQ", sqn)) {
+            Ok(Some(wqe)) => match cx.gate(PostedFrame {
+                sqn,
+                wqe,
+                failure: None,
+            }) {
                 Gated::Passed(posted) => self.carry_out(cx, &posted),
                 Gated::Dropped => sq.wake(cx, sqn, Duration::ZERO),
                 Gated::Held => sq.held_by_hook = true,
@@ -186,8 +223,16 @@ impl Hca {
         }
     }
 
-    fn carry_out(&mut self, cx: &mut Context, &PostedFrame { sqn, ref wqe }: &PostedFrame) {
-        let result = self.send_frames(cx, sqn, wqe);
+    fn carry_out(
+        &mut self,
+        cx: &mut Context,
+        &PostedFrame {
+            sqn,
+            ref wqe,
+            failure,
+        }: &PostedFrame,
+    ) {
+        let result = failure.map_or_else(|| self.send_frames(cx, sqn, wqe), Err);
         let Some(sq) = self.ethernet.sqs.get_mut(sqn) else {
             return;
         };
@@ -208,8 +253,7 @@ impl Hca {
             Completion {
                 cqn: sq.context.cqn(),
                 cqe,
-                data: None,
-                qp: None,
+                ..Completion::default()
             },
         );
     }

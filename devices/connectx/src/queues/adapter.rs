@@ -1,6 +1,7 @@
 //! Translates WQEs for the transport engine, and its completions and events into CQEs and EQEs.
 
 use firmware_model::Context;
+use firmware_model::contract::Id;
 use firmware_model::ib::roce::{Encapsulation, RocePort};
 use firmware_model::ib::{
     self, Adapter, Counters, Destination, Extra, Gid, Operation, Path, QpEvent, ReceiveRequest,
@@ -167,7 +168,8 @@ impl Adapter for Hca {
     fn next_send(&mut self, cx: &mut Context, qpn: u32) -> Option<SendRequest> {
         let qp = self.qps.get_mut(&qpn)?;
         let sq = qp.sq.as_mut()?;
-        let wqe = ib::or_fail(cx, qpn, sq.next(cx.memory))?;
+        let next = sq.next(cx, Id::new("QP", qpn));
+        let wqe = ib::or_fail(cx, qpn, next)?;
         Some(send_request(sq, &wqe, qp.context.st()))
     }
 
@@ -193,6 +195,7 @@ impl Adapter for Hca {
             pd: qp.context.pd(),
             segments,
             inline_limit,
+            failure: None,
         })
     }
 
@@ -256,8 +259,8 @@ impl Adapter for Hca {
             Completion {
                 cqn: context.cqn_snd(),
                 cqe,
-                data: None,
                 qp: Some(qpn),
+                ..Completion::default()
             },
         );
     }
@@ -296,8 +299,8 @@ impl Adapter for Hca {
         let mut completion = Completion {
             cqn,
             cqe,
-            data: None,
             qp: Some(qpn),
+            ..Completion::default()
         };
         match result {
             Ok(received) => describe(cx, &mut completion, &received, context.st().is_datagram()),

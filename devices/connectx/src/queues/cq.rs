@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use firmware_model::clock::Timer;
-use firmware_model::hook::{Kind, Step, Visitor, expose};
+use firmware_model::contract::{Check, Id};
+use firmware_model::hook::{Failures, Kind, Spoil, Step, Visitor, expose};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::{DmaError, GuestMemory};
-use firmware_model::notify::Arming;
+use firmware_model::notify::{Arming, check_arm};
 use firmware_model::ring::Ring;
 use firmware_model::table::Table;
+use firmware_model::trace::{Reading, Readings, readings, text};
 use firmware_model::{Context, ib};
 
 use super::page_list;
@@ -22,6 +24,7 @@ use crate::{Job, ticks};
 const INDEX_MASK: u32 = 0xff_ffff;
 
 /// A completion that has not yet taken a slot.
+#[derive(Clone, Default)]
 pub struct Completion {
     pub cqn: u32,
     pub cqe: Cqe,
@@ -29,6 +32,7 @@ pub struct Completion {
     pub data: Option<[u8; 64]>,
     /// The QP that fails if its completion has nowhere to go.
     pub qp: Option<u32>,
+    pub spoiled: Option<Spoil>,
 }
 
 impl Step for Completion {
@@ -43,6 +47,17 @@ impl Step for Completion {
     fn visit(&mut self, visitor: &mut Visitor) {
         expose(visitor, "cqn", &mut self.cqn);
         layout::visit(Cqe::FIELDS, &mut self.cqe.0, visitor);
+    }
+
+    fn failures(&self) -> Option<Failures> {
+        Some(ib::Status::FAILURES)
+    }
+
+    fn spoil(&mut self, how: Spoil) {
+        self.cqe = how
+            .status()
+            .map_or(self.cqe, |status| self.cqe.failed(status));
+        self.spoiled = Some(how);
     }
 }
 
@@ -66,12 +81,14 @@ impl Cqe {
 
     /// Makes a completion into the error completion of its side.
     pub(crate) fn failed(self, status: ib::Status) -> Self {
-        let opcode = if self.opcode() == CqeOpcode::REQ {
+        let opcode = if matches!(self.opcode(), CqeOpcode::REQ | CqeOpcode::REQ_ERR) {
             CqeOpcode::REQ_ERR
         } else {
             CqeOpcode::RESP_ERR
         };
         self.with_opcode(opcode)
+            .with_scatter_32(false)
+            .with_scatter_64(false)
             .with_timestamp(0)
             .with_syndrome(status.into())
     }
@@ -202,7 +219,17 @@ impl CompletionQueues {
             .into())
     }
 
-    pub fn modify(&mut self, cx: &Context, input: &CqMailbox, pages: &[u8]) -> Outcome {
+    pub fn inspect(&self, cqn: u32) -> Option<Readings> {
+        let cq = self.0.get(cqn)?;
+        Some(readings([
+            ("entries", Reading::Number(cq.ring.entries().into())),
+            ("produced", Reading::Number(cq.producer.into())),
+            ("eqn", Reading::Number(cq.context.c_eqn().into())),
+            ("failed", text(cq.is_failed)),
+        ]))
+    }
+
+    pub fn modify(&mut self, cx: &mut Context, input: &CqMailbox, pages: &[u8]) -> Outcome {
         const RESIZE: u16 = 1;
         let (cq, wanted) = (exists(self.0.get_mut(input.cqn()))?, input.cqc());
         if input.op_mod() != RESIZE {
@@ -226,6 +253,10 @@ impl CompletionQueues {
         cq.push(cx.memory, last, None)
             .map_err(|_| Status::BAD_RES_STATE_ERR)?;
         cq.ring = ring;
+        cx.uses_memory(
+            Id::new("CQ", input.cqn()),
+            addresses(pages).chain([cq.context.dbr_addr()]),
+        );
         cq.context = (cq
             .context
             .with_log_cq_size(wanted.log_cq_size())
@@ -244,9 +275,22 @@ impl CompletionQueues {
 
     #[inline]
     pub fn write(&mut self, cx: &mut Context, eqs: &mut EventQueues, completion: &Completion) {
-        let Completion { cqn, cqe, data, qp } = completion;
+        let Completion {
+            cqn,
+            cqe,
+            data,
+            qp,
+            spoiled,
+        } = completion;
+        if let (Some(Spoil::Fail(_)), Some(qp)) = (spoiled, qp) {
+            ib::flush_later(cx, *qp);
+        }
         if let Some(cq) = self.0.get_mut(*cqn).filter(|cq| !cq.is_failed) {
-            let Err(fault) = cq.push(cx.memory, *cqe, data.as_ref()) else {
+            let pushed = match spoiled {
+                Some(Spoil::Overrun) => Err(CqFault::OVERRUN),
+                _ => cq.push(cx.memory, *cqe, data.as_ref()),
+            };
+            let Err(fault) = pushed else {
                 if cq.arming.add_entry(cqe.is_urgent()) {
                     cq.notify(cx, eqs, *cqn);
                 }
@@ -279,6 +323,14 @@ impl CompletionQueues {
             return false;
         };
         let unconsumed = cq.entries_after(doorbell.consumer_index());
+        check_arm(cx, doorbell.cqn(), unconsumed, cq.ring.entries());
+        if doorbell.reserved() != 0 {
+            cx.violation(
+                Check::ReservedBits,
+                Id::new("CQ", doorbell.cqn()),
+                "its doorbell has reserved bits set",
+            );
+        }
         if cq.arming.arm(doorbell.solicited_only(), unconsumed) {
             cq.notify(cx, eqs, doorbell.cqn());
         }

@@ -22,7 +22,7 @@ pub struct Qp {
 
 impl Qpc {
     /// The driver's own QP for UMRs has none.
-    pub(super) fn protection_domain(&self) -> Option<u32> {
+    pub(crate) fn protection_domain(&self) -> Option<u32> {
         (self.st() != ServiceType::REG_UMR).then(|| self.pd())
     }
 }
@@ -210,7 +210,7 @@ impl ConnectX {
             exists(self.hca.qps.get_mut(&qpn))?,
             exists(self.engine.get(qpn))?.state(),
         );
-        let next = transition.from(state).ok_or(Status::BAD_QP_STATE_ERR)?;
+        let next = next_state(qpn, transition, state)?;
         qp.context = merge(qp.context, transition, &input.qpc(), input.opt_param_mask())?;
         if transition == Transition::ToReset {
             qp.context = *qp.created;

@@ -107,7 +107,7 @@ impl Hca {
             shared: Some(srqn),
             pd: srq.wq.pd(),
             segments,
-            inline_limit: 0,
+            ..ReceiveRequest::default()
         })
     }
 }

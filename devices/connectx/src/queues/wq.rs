@@ -1,5 +1,7 @@
 //! Cyclic send and receive rings, and the WQEs in them.
 
+use firmware_model::Context;
+use firmware_model::contract::{Check, Id};
 use firmware_model::keys::{Segment, Segments};
 use firmware_model::memory::{DmaError, GuestMemory};
 use firmware_model::ring::{PageList, Ring};
@@ -41,13 +43,30 @@ impl SendQueue {
 
     /// The record alone says what is posted; a doorbell only says to look.
     #[inline]
-    pub fn next(&mut self, memory: &GuestMemory) -> Result<Option<Wqe>, DmaError> {
+    pub fn next(&mut self, cx: &mut Context, owner: Id) -> Result<Option<Wqe>, DmaError> {
+        let memory = cx.memory;
         let producer = memory.read_record(self.record.wrapping_add(SEND_RECORD))? as u16;
         let posted = producer.wrapping_sub(self.consumer);
         if posted == 0 {
             return Ok(None);
         }
         let mut wqe = self.read(memory, self.consumer)?;
+        if u32::from(posted) > self.ring.entries() {
+            cx.violation(
+                Check::QueueOverflow,
+                owner,
+                format_args!(
+                    "{posted} blocks are posted to a ring of {}",
+                    self.ring.entries()
+                ),
+            );
+        } else if wqe.ctrl.wqe_index() != self.consumer {
+            cx.violation(
+                Check::DoorbellAhead,
+                owner,
+                format_args!("WQE {:#x} is posted, but not written", self.consumer),
+            );
+        }
         let blocks = wqe.bytes.len().div_ceil(WQE_BB) as u16;
         if blocks > posted {
             wqe.bytes.clear();

@@ -4,7 +4,9 @@ use firmware_model::{Card, Context};
 
 use super::limits::{DDR, ICM_SIZE};
 use crate::defs::*;
-use crate::registers::{self, ARBEL_EQ_ARM, ARBEL_EQ_SET_CI, CLEAR_INTERRUPT, ERROR_BUFFER};
+use crate::registers::{
+    self, ARBEL_EQ_ARM, ARBEL_EQ_SET_CI, CLEAR_INTERRUPT, COMMAND_DOORBELL, ERROR_BUFFER,
+};
 use crate::{Generation, InfiniHost};
 
 /// The top of Tavor's memory, where its firmware lies.
@@ -62,10 +64,10 @@ impl InfiniHost {
 
     /// Forgets every object. The firmware runs on.
     pub(super) fn close(&mut self, cx: &mut Context) -> Outcome {
-        let firmware = std::mem::take(&mut self.firmware);
+        let (firmware, error) = (std::mem::take(&mut self.firmware), self.catastrophe);
         self.reset();
         cx.reset_ib_port();
-        self.firmware = firmware;
+        (self.firmware, self.catastrophe) = (firmware, error);
         done()
     }
 }
@@ -78,6 +80,11 @@ pub fn auxiliary_pages(icm_size: u64) -> Outcome {
 pub fn describe(generation: Generation) -> QueryFwOut {
     let output = QueryFwOut::default()
         .with_log_max_cmds(4)
+        .with_cmd_db_en(true)
+        .with_cmd_db_base(COMMAND_DOORBELL.start)
+        .with_cmd_db_offsets(std::array::from_fn(|byte| {
+            byte as u8 % 2 * (byte as u8 / 2) * 4
+        }))
         .with_err_start(ERROR_BUFFER.start)
         .with_err_size((ERROR_BUFFER.end - ERROR_BUFFER.start) as u32 / 4);
     match generation {

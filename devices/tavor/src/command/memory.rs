@@ -1,6 +1,7 @@
 //! Keys and their translation tables, and Arbel's context memory (ICM), which the host lends it.
 
 use firmware_model::Context;
+use firmware_model::contract::Id;
 use firmware_model::keys::{Access, Key, Keys};
 use firmware_model::memory::DmaError;
 use rustc_hash::FxHashMap;
@@ -15,6 +16,12 @@ const MTT_PRESENT: u64 = 1;
 /// As many as fit in Tavor's memory.
 const MOST_MTTS: u64 = (DDR.end - DDR.start) / MTT_SIZE;
 const DOORBELL_RECORD_SIZE: u64 = 8;
+
+impl MapEntry {
+    fn addresses(self) -> impl Iterator<Item = u64> {
+        (self.page()..).map(|page| page << LOG_ICM_PAGE)
+    }
+}
 
 pub struct Memory {
     generation: Generation,
@@ -52,22 +59,29 @@ impl Memory {
     }
 
     /// A page may be mapped again: the driver does so for a user's doorbell records.
-    pub fn map_icm(&mut self, entries: Vec<MapEntry>) -> Outcome {
+    pub fn map_icm(&mut self, cx: &mut Context, entries: Vec<MapEntry>) -> Outcome {
         for entry in entries {
             let (first, count) = (entry.virt() >> LOG_ICM_PAGE, 1 << entry.log_pages());
             require(first + count <= ICM_SIZE >> LOG_ICM_PAGE)?;
-            self.icm.extend(
-                (0..count).map(|page| (first + page, (entry.page() + page) << LOG_ICM_PAGE)),
-            );
+            for (page, address) in (first..first + count).zip(entry.addresses()) {
+                self.icm.insert(page, address);
+                cx.created(
+                    Id::new(Id::PAGE, page << LOG_ICM_PAGE),
+                    "MAP_ICM",
+                    &[],
+                    [address],
+                );
+            }
         }
         done()
     }
 
-    pub fn unmap_icm(&mut self, hcr: &Hcr) -> Outcome {
+    pub fn unmap_icm(&mut self, cx: &mut Context, hcr: &Hcr) -> Outcome {
         let (first, count) = (hcr.in_param() >> LOG_ICM_PAGE, u64::from(hcr.in_modifier()));
         require(first + count <= ICM_SIZE >> LOG_ICM_PAGE)?;
         for page in first..first + count {
             self.icm.remove(&page);
+            cx.destroyed(Id::new(Id::PAGE, page << LOG_ICM_PAGE));
         }
         done()
     }
@@ -119,7 +133,7 @@ impl Memory {
     }
 
     /// The driver writes a key's MTTs first and never changes them, so they are read here, once.
-    pub fn create_key(&mut self, cx: &Context, index: u32, mpt: &Mpt) -> Outcome {
+    pub fn create_key(&mut self, cx: &mut Context, index: u32, mpt: &Mpt) -> Outcome {
         let page_shift = LOG_ICM_PAGE + mpt.page_size();
         let span = (mpt.start() % (1 << page_shift)).saturating_add(mpt.length());
         let count = if mpt.physical() || mpt.length() == 0 {
@@ -158,16 +172,24 @@ impl Memory {
         if self.mpts.contains_key(&index) || !self.keys.insert_at(name, key, mpt.physical()) {
             return Err(Status::BAD_RES_STATE_ERR.into());
         }
-        if !pages.is_empty() && self.keys.write_pages(name, 0, pages.into_iter()).is_err() {
+        if !pages.is_empty()
+            && self
+                .keys
+                .write_pages(name, 0, pages.iter().copied())
+                .is_err()
+        {
             self.keys.remove(name);
             return Err(Status::LIM_ERR.into());
         }
         self.mpts.insert(index, name);
+        cx.created(Id::new("MPT", name), "SW2HW_MPT", &[], pages);
         done()
     }
 
-    pub fn destroy_key(&mut self, index: u32) -> Outcome {
-        self.keys.remove(exists(self.mpts.remove(&index))?);
+    pub fn destroy_key(&mut self, cx: &mut Context, index: u32) -> Outcome {
+        let name = exists(self.mpts.remove(&index))?;
+        self.keys.remove(name);
+        cx.destroyed(Id::new("MPT", name));
         done()
     }
 }

@@ -5,11 +5,12 @@ pub mod firmware;
 pub mod limits;
 pub mod memory;
 pub mod multicast;
+pub mod objects;
 
 use firmware_model::ib::Transition;
 use firmware_model::{Context, commands};
 
-pub use channel::Command;
+pub use channel::{Command, CommandRegister, Reply, samples};
 
 use crate::defs::*;
 use crate::{Generation, InfiniHost};
@@ -18,18 +19,18 @@ commands! {
     |card: &mut InfiniHost, cx: &mut Context, hcr: &Hcr; list|
     SYS_EN = 0x1 (_: NoMailbox) => card.only_on(Generation::Tavor)?.firmware.enable(),
     SYS_DIS = 0x2 (_: NoMailbox) => card.only_on(Generation::Tavor)?.firmware.stop(),
-    QUERY_DEV_LIM = 0x3 (_: NoMailbox) => Ok(limits::device_limits().into()),
-    QUERY_FW = 0x4 (_: NoMailbox) => Ok(firmware::describe(card.hca.generation).into()),
-    QUERY_DDR = 0x5 (_: NoMailbox) => card.only_on(Generation::Tavor).map(|_| firmware::describe_ddr().into()),
-    QUERY_ADAPTER = 0x6 (_: NoMailbox) => Ok(firmware::describe_adapter(card.hca.generation).into()),
+    QUERY_DEV_LIM = 0x3 (_: NoMailbox) -> DevLim => Ok(limits::device_limits().into()),
+    QUERY_FW = 0x4 (_: NoMailbox) -> QueryFwOut => Ok(firmware::describe(card.hca.generation).into()),
+    QUERY_DDR = 0x5 (_: NoMailbox) -> QueryDdrOut => card.only_on(Generation::Tavor).map(|_| firmware::describe_ddr().into()),
+    QUERY_ADAPTER = 0x6 (_: NoMailbox) -> QueryAdapterOut => Ok(firmware::describe_adapter(card.hca.generation).into()),
     INIT_HCA = 0x7 (input: InitHcaIn) => card.init(&input),
     CLOSE_HCA = 0x8 (_: NoMailbox) => card.close(cx),
     NOP = 0x31 (_: NoMailbox) => done(),
 
     RUN_FW = 0xff6 (_: NoMailbox) => card.only_on(Generation::Arbel)?.firmware.run(),
     ENABLE_LAM = 0xff8 (_: NoMailbox) => card.only_on(Generation::Arbel).and(Err(Status::LAM_NOT_PRE.into())),
-    UNMAP_ICM = 0xff9 (_: NoMailbox) => card.only_on(Generation::Arbel)?.hca.memory.unmap_icm(hcr),
-    MAP_ICM = 0xffa (first: MapEntry) => card.only_on(Generation::Arbel)?.hca.memory.map_icm(map_entries(hcr, first, list)?),
+    UNMAP_ICM = 0xff9 (_: NoMailbox) => card.only_on(Generation::Arbel)?.hca.memory.unmap_icm(cx, hcr),
+    MAP_ICM = 0xffa (first: MapEntry) => card.only_on(Generation::Arbel)?.hca.memory.map_icm(cx, map_entries(hcr, first, list)?),
     UNMAP_ICM_AUX = 0xffb (_: NoMailbox) => card.only_on(Generation::Arbel).and(done()),
     MAP_ICM_AUX = 0xffc (_: MapEntry) => card.only_on(Generation::Arbel).and(done()),
     SET_ICM_SIZE = 0xffd (_: NoMailbox) => card.only_on(Generation::Arbel).and(firmware::auxiliary_pages(hcr.in_param())),
@@ -42,7 +43,7 @@ commands! {
     MAD_IFC = 0x24 (input: MadIfcIn) => on_port(hcr, || ()).and_then(|_| ask_agent(cx, &input)),
 
     SW2HW_MPT = 0xd (mpt: Mpt) => card.hca.memory.create_key(cx, hcr.in_modifier(), &mpt),
-    HW2SW_MPT = 0xf (_: NoMailbox) => card.hca.memory.destroy_key(hcr.in_modifier()),
+    HW2SW_MPT = 0xf (_: NoMailbox) => card.hca.memory.destroy_key(cx, hcr.in_modifier()),
     WRITE_MTT = 0x11 (input: WriteMttIn) => card.only_on(Generation::Tavor)?.hca.memory.write_mtts(input, hcr.in_modifier(), list),
 
     MAP_EQ = 0x12 (_: NoMailbox) => card.hca.map_eq(hcr),
@@ -67,12 +68,12 @@ commands! {
     RTS2SQD_QPEE = 0x1f (input: QpParam) => card.modify_qp(cx, hcr, Transition::RtsToDrain, &input),
     SQD2RTS_QPEE = 0x20 (input: QpParam) => card.modify_qp(cx, hcr, Transition::DrainToRts, &input),
     ERR2RST_QPEE = 0x21 (_: NoMailbox) => card.destroy_qp(hcr.qpn()),
-    QUERY_QPEE = 0x22 (_: NoMailbox) => card.query_qp(hcr.qpn()),
+    QUERY_QPEE = 0x22 (_: NoMailbox) -> QpParam => card.query_qp(hcr.qpn()),
     CONF_SPECIAL_QP = 0x23 (_: NoMailbox) => card.hca.name_special_qp(hcr),
     INIT2INIT_QPEE = 0x2d (input: QpParam) => card.modify_qp(cx, hcr, Transition::InitToInit, &input),
     SQD2SQD_QPEE = 0x38 (input: QpParam) => card.modify_qp(cx, hcr, Transition::DrainToDrain, &input),
 
-    READ_MGM = 0x25 (_: NoMailbox) => card.hca.multicast.read(hcr.in_modifier()),
+    READ_MGM = 0x25 (_: NoMailbox) -> Mgm => card.hca.multicast.read(hcr.in_modifier()),
     WRITE_MGM = 0x26 (entry: Mgm) => card.hca.multicast.write(hcr.in_modifier(), entry),
     MGID_HASH = 0x27 (input: MgidHashIn) => Ok(u64::from(card.hca.multicast.hash(input.gid())).to_be_bytes().into()),
 }

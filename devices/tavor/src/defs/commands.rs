@@ -17,11 +17,19 @@ layout! {
         qpn: u32 = 0x48, 24;
         out_param: u64 = 0x60;
         token: u16 = 0xa0;
+        reserved: u16 = 0xb0;
         status: Status = 0xc0;
         go: bool = 0xc8;
         event: bool = 0xc9;
         op_modifier: u8 = 0xd0, 4;
         opcode: u16 = 0xd4, 12;
+    }
+
+    /// The part of the HCR, or of the event, that answers.
+    pub struct HcrOut[0xe0] {
+        out_param: u64 = 0x60;
+        token: u16 = 0xa0;
+        status: Status = 0xc0;
     }
 
     pub struct NoMailbox[0x0] {}
@@ -49,6 +57,7 @@ layout! {
         subminor: u16 = 0x20;
         minor: u16 = 0x30;
         log_max_cmds: u8 = 0x78;
+        cmd_db_en: bool = 0x87;
         tavor_fw_start: u64 = 0x100;
         tavor_fw_end: u64 = 0x140;
         arbel_clr_int_base: u64 = 0x100;
@@ -56,6 +65,9 @@ layout! {
         err_size: u32 = 0x1c0;
         arbel_eq_arm_base: u64 = 0x200;
         arbel_eq_set_ci_base: u64 = 0x240;
+        /// Eight of 16 bits, for the dwords of a command.
+        cmd_db_offsets: [u8; 16] = 0x280;
+        cmd_db_base: u64 = 0x300;
     }
 
     pub struct QueryDdrOut[0x800] {

@@ -9,6 +9,17 @@ use super::AddressPath;
 /// WQE addresses are offsets in their queue's buffer, given in units of 64 bytes.
 pub const LOG_WQE_ALIGNMENT: u32 = 6;
 
+pub const SEND_OPCODES: [WqeOpcode; 8] = [
+    WqeOpcode::NOP,
+    WqeOpcode::RDMA_WRITE,
+    WqeOpcode::RDMA_WRITE_IMM,
+    WqeOpcode::SEND,
+    WqeOpcode::SEND_IMM,
+    WqeOpcode::RDMA_READ,
+    WqeOpcode::ATOMIC_CS,
+    WqeOpcode::ATOMIC_FA,
+];
+
 codes! {
     /// For a send that succeeds, the WQE's opcode stands here instead.
     pub enum CqeOpcode: u8 {

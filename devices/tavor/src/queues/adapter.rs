@@ -126,6 +126,7 @@ impl Adapter for Hca {
                 cqn,
                 cqe,
                 is_urgent: result.is_err(),
+                spoiled: None,
             },
         );
     }
@@ -160,6 +161,7 @@ impl Adapter for Hca {
                 cqn: context.cqn_rcv(),
                 cqe,
                 is_urgent,
+                spoiled: None,
             },
         );
     }

@@ -1,9 +1,10 @@
 //! Completion queues: their entries, arming and resizing.
 
-use firmware_model::hook::{Kind, Step, Visitor, expose};
+use firmware_model::hook::{Failures, Kind, Spoil, Step, Visitor, expose};
 use firmware_model::keys::Keys;
 use firmware_model::layout::{self, Value};
-use firmware_model::notify::Arming;
+use firmware_model::notify::{Arming, check_arm};
+use firmware_model::trace::{Reading, Readings, readings, text};
 use firmware_model::{Context, ib};
 
 use super::Buffer;
@@ -12,11 +13,32 @@ use crate::defs::*;
 use crate::{Generation, Hca};
 
 /// A completion that has not yet taken a slot.
+#[derive(Clone, Default)]
 pub struct Completion {
     pub cqn: u32,
     pub cqe: Cqe,
     /// Solicited, or an error.
     pub is_urgent: bool,
+    pub spoiled: Option<Spoil>,
+}
+
+impl Completion {
+    pub fn samples() -> impl Iterator<Item = Box<dyn Step>> {
+        let sends = SEND_OPCODES.iter().map(|opcode| {
+            Cqe::default()
+                .with_is_send(true)
+                .with_opcode(CqeOpcode(opcode.0))
+        });
+        let others = CqeOpcode::ALL
+            .iter()
+            .map(|&opcode| Cqe::default().with_opcode(opcode));
+        sends.chain(others).map(|cqe| {
+            Box::new(Self {
+                cqe,
+                ..Self::default()
+            }) as _
+        })
+    }
 }
 
 impl Step for Completion {
@@ -35,6 +57,27 @@ impl Step for Completion {
         expose(visitor, "cqn", &mut self.cqn);
         layout::visit(Cqe::FIELDS, &mut self.cqe.0, visitor);
     }
+
+    fn failures(&self) -> Option<Failures> {
+        Some(ib::Status::FAILURES)
+    }
+
+    fn spoil(&mut self, how: Spoil) {
+        if let Some(status) = how.status() {
+            let is_send = self.cqe.is_send() || self.cqe.opcode() == CqeOpcode::SEND_ERROR;
+            let opcode = if is_send {
+                CqeOpcode::SEND_ERROR
+            } else {
+                CqeOpcode::RECEIVE_ERROR
+            };
+            let cqe = Cqe::default()
+                .with_my_qpn(self.cqe.my_qpn())
+                .with_wqe(self.cqe.wqe());
+            (self.cqe, self.is_urgent) =
+                (cqe.with_opcode(opcode).with_syndrome(status.into()), true);
+        }
+        self.spoiled = Some(how);
+    }
 }
 
 pub struct Cq {
@@ -51,6 +94,15 @@ pub struct Cq {
 impl Cq {
     fn size(&self) -> u32 {
         1 << self.context.logsize()
+    }
+
+    pub fn inspect(&self) -> Readings {
+        readings([
+            ("entries", Reading::Number(self.size().into())),
+            ("produced", Reading::Number(self.produced.into())),
+            ("eqn", Reading::Number(self.context.comp_eqn().into())),
+            ("failed", text(self.is_failed)),
+        ])
     }
 
     /// Overruns are judged by the slot's owner bit, since Tavor's consumer doorbells lag.
@@ -147,10 +199,21 @@ impl Hca {
             cqn,
             ref cqe,
             is_urgent,
+            spoiled,
         }: &Completion,
     ) {
+        if let Some(Spoil::Fail(_)) = spoiled {
+            if let Some(qp) = self.qps.get_mut(cqe.my_qpn()) {
+                qp.has_failed_send |= cqe.opcode() == CqeOpcode::SEND_ERROR;
+            }
+            ib::flush_later(cx, cqe.my_qpn());
+        }
         if let Some(cq) = self.cqs.get_mut(cqn).filter(|cq| !cq.is_failed) {
-            let Err(fault) = cq.push(cx, &self.memory.keys, cqe) else {
+            let pushed = match spoiled {
+                Some(Spoil::Overrun) => Err(CqFault::OVERRUN),
+                _ => cq.push(cx, &self.memory.keys, cqe),
+            };
+            let Err(fault) = pushed else {
                 if cq.arming.add_entry(is_urgent) {
                     let (eqn, eqe) = cq.fire(cqn);
                     self.post_event(cx, eqn, eqe);
@@ -195,10 +258,9 @@ impl Hca {
             (Generation::Arbel, _, ArbelCqCommand::REQ_NOT_SOL) => (true, doorbell.param()),
             _ => return false,
         };
-        if cq
-            .arming
-            .arm(solicited_only, cq.produced.wrapping_sub(consumed))
-        {
+        let unconsumed = cq.produced.wrapping_sub(consumed);
+        check_arm(cx, cqn, unconsumed, cq.size());
+        if cq.arming.arm(solicited_only, unconsumed) {
             let (eqn, eqe) = cq.fire(cqn);
             self.post_event(cx, eqn, eqe);
         }

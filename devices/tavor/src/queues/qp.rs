@@ -1,6 +1,7 @@
 //! The commands and doorbells of queue pairs. A QP exists from its first transition to its reset.
 
 use firmware_model::Context;
+use firmware_model::contract::{Check, Id};
 use firmware_model::ib::{self, Attributes, Service, State, Transition};
 use firmware_model::keys::Access;
 
@@ -10,6 +11,8 @@ use super::send::SendQueue;
 use crate::command::limits::MAX_MTU;
 use crate::defs::*;
 use crate::{Generation, Hca, InfiniHost};
+
+const OVERFLOW: &str = "its doorbells announce more than any queue can hold";
 
 pub struct Qp {
     pub(super) context: Qpc,
@@ -75,7 +78,8 @@ impl Hca {
             ServiceType::UC => Service::Uc,
             ServiceType::UD => Service::Ud,
             ServiceType::MLX if special.is_some() => Service::Ud,
-            _ => return Err(Status::BAD_PARAM_ERR.into()),
+            ServiceType::MLX => return Err(Status::BAD_PARAM_ERR.into()),
+            other => return Err(Refusal::unadvertised(&format!("service type {other:?}"))),
         };
         let path = qpc.pri_path();
         Ok(Attributes {
@@ -169,7 +173,7 @@ impl InfiniHost {
             .engine
             .get(qpn)
             .map_or(State::Reset, ib::QueuePair::state);
-        let next = transition.from(state).ok_or(Status::BAD_QP_STATE_ERR)?;
+        let next = next_state(qpn, transition, state)?;
         if state == State::Reset {
             self.create_qp(qpn, input.context())?;
         }
@@ -209,11 +213,17 @@ impl InfiniHost {
             .qps
             .get_mut(doorbell.qpn())
             .filter(|qp| qp.context.usr_page() == uar);
-        let is_heard = qp.is_some_and(|qp| qp.sq.ring(self.hca.generation, &qp.context, doorbell));
-        if is_heard {
+        let Some(qp) = qp else { return false };
+        if qp.sq.ring(self.hca.generation, &qp.context, doorbell) {
             self.engine.ring(cx, &mut self.hca, doorbell.qpn());
+        } else {
+            cx.violation(
+                Check::QueueOverflow,
+                Id::new("QP", doorbell.qpn()),
+                OVERFLOW,
+            );
         }
-        is_heard
+        true
     }
 
     /// QP and SRQ numbers overlap, so a size of zero says that this is an SRQ's.
@@ -229,10 +239,20 @@ impl InfiniHost {
             true => self.hca.srqs.get_mut(number).map(|srq| &mut srq.queue),
             false => self.hca.qps.get_mut(number).map(|qp| &mut qp.rq),
         };
-        let is_heard = queue.is_some_and(|queue| queue.uar == uar && queue.ring(doorbell));
-        if is_heard && !is_shared {
+        let Some(queue) = queue.filter(|queue| queue.uar == uar) else {
+            return false;
+        };
+        if !queue.ring(doorbell) {
+            cx.violation(Check::QueueOverflow, doorbell.queue(), OVERFLOW);
+        } else if !is_shared {
             self.engine.ring_receive(cx, &mut self.hca, number);
         }
-        is_heard
+        true
+    }
+}
+
+impl ReceiveDoorbell {
+    pub(crate) fn queue(self) -> Id {
+        Id::new(if self.nds() == 0 { "SRQ" } else { "QP" }, self.number())
     }
 }

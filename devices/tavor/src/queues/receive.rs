@@ -148,7 +148,7 @@ impl ReceiveQueue {
             shared,
             pd: self.buffer.pd,
             segments,
-            inline_limit: 0,
+            ..ReceiveRequest::default()
         }))
     }
 }

@@ -1,0 +1,15 @@
+//! Fault injection: rules that match steps, and change, drop or hold them or set off something else.
+
+mod gate;
+mod live;
+mod packet;
+mod rule;
+mod vocabulary;
+
+pub(crate) use gate::{Effect, Gate};
+pub use gate::{HeldStep, Holding, MOST_HELD};
+pub use live::RuleStatus;
+pub(crate) use live::set;
+pub(crate) use packet::Packet;
+pub use rule::*;
+pub use vocabulary::{BadRule, Fault, Term, TermField, Vocabulary, check_rule, unknown};

@@ -1,0 +1,93 @@
+//! Drivers meet faults, and react as their source says they should.
+
+mod common;
+
+use common::{Outcome, Run, matrix, repository};
+
+fn example(models: &str, name: &str) -> Outcome {
+    let faults = repository(&format!("examples/faults/{name}.yaml"));
+    let run = Run::on(models)
+        .kernel(&matrix::kernel())
+        .option("--faults", faults);
+    run.checks(&format!("fault-cases.sh {name}"))
+}
+
+fn surface(model: &str, driver: &str) -> Outcome {
+    let faults = repository(&format!("tests/guest/{driver}-surface.yaml"));
+    let run = Run::on(model)
+        .kernel(&matrix::kernel())
+        .option("--faults", faults);
+    run.checks(&format!("{driver}-surface.sh"))
+}
+
+#[test]
+fn mlx5_recovers_a_lost_interrupt() {
+    example("connectx5", "mlx5-lost-interrupt");
+}
+
+#[test]
+fn mlx5_recovers_from_a_crash_under_traffic() {
+    example("connectx5,connectx5", "mlx5-crash");
+}
+
+#[test]
+fn mthca_recovers_from_a_catastrophic_error() {
+    example("tavor", "mthca-catastrophic-error");
+}
+
+#[test]
+fn rc_survives_a_bad_wire() {
+    example("connectx5,connectx5", "bad-wire");
+}
+
+/// These wait out drivers' timeouts, so only `./dev test --full` runs them.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn mlx5_survives_exhausted_slots() {
+        example("connectx5", "mlx5-slots-exhausted");
+    }
+
+    #[test]
+    fn mlx5_unloads_though_teardown_is_unanswered() {
+        example("connectx5", "mlx5-teardown-unanswered");
+    }
+
+    #[test]
+    fn mlx5_stops_waiting_for_a_card_that_is_off_the_bus() {
+        example("connectx5", "mlx5-fatal-off-the-bus");
+    }
+
+    #[test]
+    fn mthca_ignores_a_late_reply() {
+        example("arbel", "mthca-late-reply");
+    }
+
+    #[test]
+    fn mthca_unwinds_when_doorbells_are_ignored() {
+        example("arbel", "mthca-deaf-doorbells");
+    }
+
+    #[test]
+    fn rc_survives_a_bad_wire_to_soft_roce() {
+        example("connectx5,soft-roce", "bad-wire");
+    }
+
+    #[test]
+    fn total_loss_exceeds_the_retries() {
+        let rules = "rules: [{name: dead, when: {packet: rdma}, then: drop}]";
+        let run = Run::on("connectx5").kernel(&matrix::kernel()).guests(2);
+        run.faults(rules).checks("fault-cases.sh dead-wire");
+    }
+
+    #[test]
+    fn mlx5_meets_each_of_its_faults() {
+        surface("connectx5", "mlx5");
+    }
+
+    #[test]
+    fn mthca_meets_each_of_its_faults() {
+        surface("tavor", "mthca");
+    }
+}

@@ -1,0 +1,93 @@
+#!/bin/bash
+# fault-cases.sh NAME: the driver's reaction to examples/faults/NAME.yaml.
+# shellcheck source=tests/guest/fault-harness.sh
+source ./fault-harness.sh
+
+mlx5-lost-interrupt() {
+  cause go
+  moves_data
+  logged 'recovered after timeout'
+  never_logged 'No done completion'
+}
+
+mlx5-slots-exhausted() {
+  ./provoke.py many-callers
+  logged 'No done completion' 'timed out while waiting for a slot|canceled on out of queue timeout'
+  never_logged 'cmd\[-22\]'
+  moves_data
+}
+
+mlx5-teardown-unanswered() {
+  mapfile -t upper < <(ls /sys/module/mlx5_core/holders)
+  rmmod "${upper[@]}" mlx5_core
+  logged 'TEARDOWN_HCA\(0x103\) timeout'
+  # Long enough for a health timer that was left behind to run.
+  sleep 4
+  modprobe mlx5_ib
+  moves_data
+}
+
+mlx5-fatal-off-the-bus() {
+  modprobe aer_inject
+  cause go
+  logged 'Issuing FW Reset'
+  local started=$SECONDS
+  ./provoke.py pcie-error "$card/.."
+  logged 'PCI channel offline, stop waiting'
+  ((SECONDS - started < 30))
+}
+
+mlx5-crash() {
+  local writes=(ib_write_bw --gid-index "$VRNIC_GID" --size 65536)
+  if ((VRNIC_NODE == 0)); then
+    "${writes[@]}" &
+    local pid=$!
+    eventually listens_or_ended $pid
+    sees DEVICE_FATAL vrnic-barrier
+    logged 'Fatal error 5 detected' 'health recovery succeeded'
+    kill $pid
+  else
+    vrnic-barrier
+    fails_with 'Failed status 12' timeout "$patience" "${writes[@]}" "$VRNIC_PEER"
+  fi
+  vrnic-barrier
+  moves_data
+}
+
+mthca-catastrophic-error() {
+  sees DEVICE_FATAL cause go
+  logged 'Catastrophic error detected: internal error' 'ib_mthca: Initializing'
+  moves_data
+}
+
+mthca-late-reply() { ./provoke.py late-reply; }
+
+mthca-deaf-doorbells() {
+  reload_driver fw_cmd_doorbell=1
+  moves_data
+  reload_driver
+  moves_data
+  cause go
+  fails_with 'remote address' pingpong
+  reload_driver fw_cmd_doorbell=1
+  logged 'NOP command failed to generate interrupt, aborting'
+  [[ ! -e $card/driver ]]
+}
+
+bad-wire() {
+  for server_node in 0 1; do
+    ! is_full || same ./verbs-check rc-send,rc-write,rc-read
+    same ./verbs-check burst-send,burst-write,burst-read,rc-fetch-add
+  done
+}
+
+dead-wire() {
+  if is_server; then
+    fails_with '' perftest ib_read_lat
+  else
+    fails_with 'Failed status 12' perftest ib_read_lat
+  fi
+}
+
+check "$1" "$1"
+finish

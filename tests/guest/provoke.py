@@ -1,0 +1,101 @@
+#!/usr/bin/env python3
+"""provoke.py ACTION [ARGUMENT...]: what the fault tests need and no stock program does."""
+
+import errno
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+
+import pyverbs.enums as e
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsRDMAError
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
+
+
+def mark(name):
+    subprocess.run(["vrnic-mark", name], check=True)
+
+
+def open_device():
+    return Context(name=os.environ["VRNIC_DEV"])
+
+
+def make_qp(context):
+    pd, cq = PD(context), CQ(context, 4)
+    srq = SRQ(pd, SrqInitAttr(SrqAttr(max_wr=4)))
+    init = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, srq=srq, cap=QPCap())
+    qp = QP(pd, init)
+    qp.to_init(QPAttr())
+    return qp
+
+
+def events(*names):
+    """Makes a CQ, an SRQ and a QP, and waits for just these events."""
+    signal.alarm(30)
+    context = open_device()
+    mark("events")
+    qp = make_qp(context)
+    found = []
+    for _ in names:
+        event = context.get_async_event()
+        found.append(event.event_type)
+        event.ack()
+    assert sorted(found) == sorted(getattr(e, f"IBV_EVENT_{n}") for n in names), found
+    qp.close()
+
+
+def many_callers():
+    """More commands at once than there are slots, all of which must fail."""
+    context = open_device()
+    mark("go")
+    children = []
+    for _ in range(40):
+        if (child := os.fork()) == 0:
+            try:
+                PD(context)
+            except PyverbsRDMAError:
+                os._exit(0)
+            os._exit(1)
+        children.append(child)
+    statuses = [os.waitpid(child, 0)[1] for child in children]
+    mark("stop")
+    assert not any(statuses), statuses
+
+
+def late_reply():
+    qp = make_qp(open_device())
+    mark("go")
+    try:
+        qp.query(e.IBV_QP_STATE)
+        raise AssertionError("the first query did not time out")
+    except PyverbsRDMAError as error:
+        assert error.error_code == errno.EBUSY, error
+    assert qp.query(e.IBV_QP_STATE)[0].qp_state == e.IBV_QPS_INIT
+
+
+def pcie_error(port):
+    """Has the root port report a fatal error, through Linux's aer_inject."""
+    malformed_tlp = 1 << 18
+    address = os.path.basename(os.path.realpath(port)).replace(".", ":")
+    domain, bus, device, function = (int(part, 16) for part in address.split(":"))
+    error = struct.pack("3B7I", bus, device, function, malformed_tlp, *[0] * 5, domain)
+    with open("/dev/aer_inject", "wb", buffering=0) as injector:
+        injector.write(error)
+
+
+def flood():
+    sender = socket.socket(type=socket.SOCK_DGRAM)
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+    force_send_buffer = 32
+    sender.setsockopt(socket.SOL_SOCKET, force_send_buffer, 16 << 20)
+    for _ in range(1500):
+        sender.sendto(b"x", ("192.0.2.255", 9))
+
+
+globals()[sys.argv[1].replace("-", "_")](*sys.argv[2:])
