@@ -151,6 +151,13 @@ impl Context<'_> {
         self.lab.journal.gap(self.node, name.to_string());
     }
 
+    /// As [`Self::misuse`], for a mistake that damages the guest, and so is shown by default.
+    pub fn warn(&mut self, what: impl Display) {
+        if self.lab.journal.may_log(self.lab.clock.now()) {
+            tracing::warn!(node = self.node, "{what}");
+        }
+    }
+
     /// Logs, at a limited rate, a mistake of the guest's.
     pub fn misuse(&mut self, what: impl Display) {
         if self.lab.journal.may_log(self.lab.clock.now()) {

@@ -1,7 +1,9 @@
-//! Declared layouts of big-endian hardware structures.
+//! Declared layouts of hardware structures.
 //!
-//! One [`layout!`](crate::layout!) gives typed accessors for the model and a table of named
-//! fields for the hook. Offsets count bits from the most significant bit of the first byte.
+//! One [`layout!`](crate::layout!) or [`little_endian_layout!`](crate::little_endian_layout!)
+//! gives typed accessors for the model and a table of named fields for the hook.
+
+use std::ops::Range;
 
 use crate::hook::{Label, Visitor};
 
@@ -11,12 +13,54 @@ pub use pastey::paste;
 /// The names that some of a field's values have.
 pub type Codes = &'static [(&'static str, u64)];
 
-/// Where a named field lies in its structure.
+/// Where a field lies in its structure, in bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// From the first byte's most significant bit if it is big-endian, and else from its least.
+    pub offset: usize,
+    pub width: usize,
+    pub is_big_endian: bool,
+}
+
+impl Place {
+    /// The bytes that it touches, as one number.
+    #[inline(always)]
+    fn word(self, bytes: &[u8]) -> u64 {
+        let (touched, mut word) = (&bytes[self.bytes()], [0; 8]);
+        if self.is_big_endian {
+            word[8 - touched.len()..].copy_from_slice(touched);
+            u64::from_be_bytes(word)
+        } else {
+            word[..touched.len()].copy_from_slice(touched);
+            u64::from_le_bytes(word)
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(self) -> Range<usize> {
+        self.offset / 8..(self.offset + self.width).div_ceil(8)
+    }
+
+    /// Where its value starts in [`Self::word`].
+    #[inline(always)]
+    fn shift(self) -> usize {
+        if self.is_big_endian {
+            self.bytes().end * 8 - self.offset - self.width
+        } else {
+            self.offset % 8
+        }
+    }
+
+    #[inline(always)]
+    fn ones(self) -> u64 {
+        u64::MAX >> (64 - self.width)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub name: &'static str,
-    pub offset: usize,
-    pub width: usize,
+    pub place: Place,
     /// The fields of an embedded structure; empty for a plain value.
     pub nested: &'static [Field],
     pub codes: Codes,
@@ -28,29 +72,28 @@ pub trait Value: Sized {
     const BITS: usize;
     const FIELDS: &'static [Field] = &[];
     const CODES: Codes = &[];
-    fn load(bytes: &[u8], offset: usize, width: usize) -> Self;
-    fn store(self, bytes: &mut [u8], offset: usize, width: usize);
+    fn load(bytes: &[u8], place: Place) -> Self;
+    fn store(self, bytes: &mut [u8], place: Place);
 }
 
 impl Value for u64 {
     const BITS: usize = 64;
 
     #[inline(always)]
-    fn load(bytes: &[u8], offset: usize, width: usize) -> Self {
-        let (first, end) = (offset / 8, (offset + width).div_ceil(8));
-        let mut word = [0; 8];
-        word[8 - (end - first)..].copy_from_slice(&bytes[first..end]);
-        (u64::from_be_bytes(word) >> (end * 8 - offset - width)) & (u64::MAX >> (64 - width))
+    fn load(bytes: &[u8], place: Place) -> Self {
+        place.word(bytes) >> place.shift() & place.ones()
     }
 
     #[inline(always)]
-    fn store(self, bytes: &mut [u8], offset: usize, width: usize) {
-        let (first, end) = (offset / 8, (offset + width).div_ceil(8));
-        let shift = end * 8 - offset - width;
-        let mask = (u64::MAX >> (64 - width)) << shift;
-        let around = u64::load(bytes, first * 8, (end - first) * 8) & !mask;
-        let word = (around | ((self << shift) & mask)).to_be_bytes();
-        bytes[first..end].copy_from_slice(&word[8 - (end - first)..]);
+    fn store(self, bytes: &mut [u8], place: Place) {
+        let around = place.word(bytes) & !(place.ones() << place.shift());
+        let word = around | (self & place.ones()) << place.shift();
+        let touched = &mut bytes[place.bytes()];
+        if place.is_big_endian {
+            touched.copy_from_slice(&word.to_be_bytes()[8 - touched.len()..]);
+        } else {
+            touched.copy_from_slice(&word.to_le_bytes()[..touched.len()]);
+        }
     }
 }
 
@@ -60,14 +103,14 @@ macro_rules! narrow_values {
             const BITS: usize = $bits;
 
             #[inline(always)]
-            fn load(bytes: &[u8], offset: usize, width: usize) -> Self {
-                let $word = u64::load(bytes, offset, width);
+            fn load(bytes: &[u8], place: Place) -> Self {
+                let $word = u64::load(bytes, place);
                 $narrowed
             }
 
             #[inline(always)]
-            fn store(self, bytes: &mut [u8], offset: usize, width: usize) {
-                u64::from(self).store(bytes, offset, width);
+            fn store(self, bytes: &mut [u8], place: Place) {
+                u64::from(self).store(bytes, place);
             }
         }
     )*};
@@ -84,13 +127,13 @@ impl<const N: usize> Value for [u8; N] {
     const BITS: usize = N * 8;
 
     #[inline(always)]
-    fn load(bytes: &[u8], offset: usize, _width: usize) -> Self {
-        zero_extended(&bytes[offset / 8..])
+    fn load(bytes: &[u8], place: Place) -> Self {
+        zero_extended(&bytes[place.offset / 8..])
     }
 
     #[inline(always)]
-    fn store(self, bytes: &mut [u8], offset: usize, _width: usize) {
-        bytes[offset / 8..][..N].copy_from_slice(&self);
+    fn store(self, bytes: &mut [u8], place: Place) {
+        bytes[place.offset / 8..][..N].copy_from_slice(&self);
     }
 }
 
@@ -108,7 +151,7 @@ pub fn zero_extended<const N: usize>(bytes: &[u8]) -> [u8; N] {
 pub const fn assert_inside(mut fields: &[Field], bits: usize) {
     while let [field, rest @ ..] = fields {
         assert!(
-            field.offset + field.width <= bits,
+            field.place.offset + field.place.width <= bits,
             "a field passes the end of its structure"
         );
         fields = rest;
@@ -121,11 +164,11 @@ pub fn visit(fields: &[Field], bytes: &mut [u8], visitor: &mut Visitor) {
     for field in fields {
         let Field {
             name,
-            offset,
-            width,
+            place,
             nested,
             codes,
         } = *field;
+        let Place { offset, width, .. } = place;
         if !nested.is_empty() {
             let inner = bytes.get_mut(offset / 8..).unwrap_or_default();
             visit(nested, inner, &mut |leaf, value| {
@@ -138,7 +181,7 @@ pub fn visit(fields: &[Field], bytes: &mut [u8], visitor: &mut Visitor) {
                 )
             });
         } else if width <= 64 && offset + width <= bytes.len() * 8 {
-            let mut value = u64::load(bytes, offset, width);
+            let mut value = u64::load(bytes, place);
             visitor(
                 Label {
                     name,
@@ -148,23 +191,60 @@ pub fn visit(fields: &[Field], bytes: &mut [u8], visitor: &mut Visitor) {
                 },
                 &mut value,
             );
-            value.store(bytes, offset, width);
+            value.store(bytes, place);
         }
     }
 }
 
-/// Declares structures as `struct Name[size in bits] { field: Type = offset[, width]; }`.
+/// Declares big-endian structures as `struct Name[size in bits] { field: Type = bit[, width]; }`.
 /// Each field gets `field()`, `set_field()` and `with_field()`.
 #[macro_export]
 macro_rules! layout {
-    (@width $type:ty) => { <$type as $crate::layout::Value>::BITS };
-    (@width $type:ty, $width:literal) => { $width };
     ($(
         $(#[$doc:meta])*
         $vis:vis struct $name:ident[$bits:literal] {
             $($(#[$field_doc:meta])* $field:ident: $type:ty = $offset:literal $(, $width:literal)?;)*
         }
     )*) => {$(
+        $crate::structure! {
+            $(#[$doc])* $vis $name, $bits,
+            $($(#[$field_doc])* $field: $type = $crate::structure!(@place true, $offset, $type $(, $width)?);)*
+        }
+    )*};
+}
+
+/// As [`layout!`], with `struct Name[size in bytes] { field: Type = byte[:bit][, width]; }`.
+#[macro_export]
+macro_rules! little_endian_layout {
+    ($(
+        $(#[$doc:meta])*
+        $vis:vis struct $name:ident[$bytes:literal] {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty = $byte:literal $(: $bit:literal)? $(, $width:literal)?;)*
+        }
+    )*) => {$(
+        $crate::structure! {
+            $(#[$doc])* $vis $name, $bytes * 8,
+            $($(#[$field_doc])* $field: $type = $crate::structure!(@place false, $byte * 8 $(+ $bit)?, $type $(, $width)?);)*
+        }
+    )*};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! structure {
+    (@place $is_big_endian:literal, $offset:expr, $type:ty $(, $width:literal)?) => {
+        const {
+            $crate::layout::Place {
+                offset: $offset,
+                width: [$($width,)? <$type as $crate::layout::Value>::BITS][0],
+                is_big_endian: $is_big_endian,
+            }
+        }
+    };
+    (
+        $(#[$doc:meta])* $vis:vis $name:ident, $bits:expr,
+        $($(#[$field_doc:meta])* $field:ident: $type:ty = $place:expr;)*
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, Debug)]
         $vis struct $name(pub [u8; $bits / 8]);
@@ -185,20 +265,19 @@ macro_rules! layout {
             const BITS: usize = $bits;
             const FIELDS: &'static [$crate::layout::Field] = &[$($crate::layout::Field {
                 name: stringify!($field),
-                offset: $offset,
-                width: $crate::layout!(@width $type $(, $width)?),
+                place: $place,
                 nested: <$type as $crate::layout::Value>::FIELDS,
                 codes: <$type as $crate::layout::Value>::CODES,
             }),*];
 
             #[inline(always)]
-            fn load(bytes: &[u8], offset: usize, _width: usize) -> Self {
-                Self::read(&bytes[offset / 8..])
+            fn load(bytes: &[u8], place: $crate::layout::Place) -> Self {
+                Self::read(&bytes[place.offset / 8..])
             }
 
             #[inline(always)]
-            fn store(self, bytes: &mut [u8], offset: usize, width: usize) {
-                self.0.store(bytes, offset, width);
+            fn store(self, bytes: &mut [u8], place: $crate::layout::Place) {
+                self.0.store(bytes, place);
             }
         }
 
@@ -217,14 +296,12 @@ macro_rules! layout {
                     $(#[$field_doc])*
                     #[inline(always)]
                     pub fn $field(&self) -> $type {
-                        let width = $crate::layout!(@width $type $(, $width)?);
-                        $crate::layout::Value::load(&self.0, $offset, width)
+                        $crate::layout::Value::load(&self.0, $place)
                     }
 
                     #[inline(always)]
                     pub fn [<set_ $field>](&mut self, value: $type) {
-                        let width = $crate::layout!(@width $type $(, $width)?);
-                        $crate::layout::Value::store(value, &mut self.0, $offset, width);
+                        $crate::layout::Value::store(value, &mut self.0, $place);
                     }
 
                     #[inline(always)]
@@ -236,7 +313,22 @@ macro_rules! layout {
                 )*
             }
         }
-    )*};
+    };
+}
+
+/// Copies fields from one structure to another: all, or each `bit field` whose bit a mask has.
+#[macro_export]
+macro_rules! merge {
+    ($to:expr, $from:expr; $($field:ident),*) => {
+        $crate::merge!($to, $from, 1; $(0 $field),*)
+    };
+    ($to:expr, $from:expr, $mask:expr; $($bit:literal $field:ident),*) => {
+        $crate::layout::paste! {
+            $(if $mask & (1 << $bit) != 0 {
+                $to.[<set_ $field>]($from.$field());
+            })*
+        }
+    };
 }
 
 /// Declares open enums: every value that a guest can write is representable, and some have names.
@@ -277,13 +369,13 @@ macro_rules! codes {
             const CODES: $crate::layout::Codes = &[$((stringify!($code), $value)),*];
 
             #[inline(always)]
-            fn load(bytes: &[u8], offset: usize, width: usize) -> Self {
-                Self(<$type>::load(bytes, offset, width))
+            fn load(bytes: &[u8], place: $crate::layout::Place) -> Self {
+                Self(<$type>::load(bytes, place))
             }
 
             #[inline(always)]
-            fn store(self, bytes: &mut [u8], offset: usize, width: usize) {
-                self.0.store(bytes, offset, width);
+            fn store(self, bytes: &mut [u8], place: $crate::layout::Place) {
+                self.0.store(bytes, place);
             }
         }
     )*};
@@ -308,6 +400,18 @@ mod tests {
         let inner = Inner([0xff; 2]).with_straddling(0x201).with_flag(false);
         assert_eq!(inner.0, [0b1011_1000, 0b0000_0111]);
         assert_eq!((inner.straddling(), inner.flag()), (0x201, false));
+    }
+
+    #[test]
+    fn a_little_endian_field_counts_from_the_low_bit() {
+        little_endian_layout! {
+            pub struct Little[3] {
+                straddling: u16 = 1:4, 10;
+            }
+        }
+        let little = Little([0xff; 3]).with_straddling(0x201);
+        assert_eq!(little.0, [0xff, 0b0001_1111, 0b1110_0000]);
+        assert_eq!(Little::read(&little.0).straddling(), 0x201);
     }
 
     #[test]

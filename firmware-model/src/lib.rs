@@ -6,6 +6,7 @@
 pub mod backlog;
 pub mod card;
 pub mod clock;
+pub mod command;
 pub mod contract;
 pub mod ethernet;
 pub mod faults;

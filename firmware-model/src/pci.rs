@@ -37,6 +37,8 @@ pub struct Express {
     pub generation: u8,
     pub lanes: u8,
     pub has_function_reset: bool,
+    /// Linux never enables this, since QEMU's root ports complete no atomics.
+    pub requests_atomics: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -170,6 +172,7 @@ impl ConfigSpace {
             generation,
             lanes,
             has_function_reset,
+            requests_atomics,
         }: Express,
     ) {
         const ENDPOINT_VERSION_2: u32 = 2 << 16;
@@ -186,6 +189,7 @@ impl ConfigSpace {
         self.define(EXPRESS + 0x08, 0x2810, 0x7fff); // Device Control, as the standard resets it.
         self.define(EXPRESS + 0x0c, link, 0);
         self.define(EXPRESS + 0x10, link << 16, 0xcb); // Link Status and Control.
+        self.define(EXPRESS + 0x28, u32::from(requests_atomics) << 6, 0); // Device Control 2.
         self.define(EXPRESS + 0x2c, ((1 << generation) - 1) << 1, 0); // Supported speeds.
         self.define(EXPRESS + 0x30, generation.into(), 0xf); // Target speed.
     }

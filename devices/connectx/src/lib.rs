@@ -15,7 +15,7 @@ use firmware_model::contract::Id;
 use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Fault;
 use firmware_model::hook::Step;
-use firmware_model::ib::{self, Counters, Engine, Groups, roce};
+use firmware_model::ib::{self, Counters, Engine, Groups};
 use firmware_model::keys::Keys;
 use firmware_model::pci::Identity;
 use firmware_model::subnet::{self, PortEvent};
@@ -171,7 +171,7 @@ impl Card for ConnectX {
         *self = Self::new(self.mac, self.hca.link_layer);
     }
 
-    fn receive(&mut self, cx: &mut Context, mut frame: Frame) {
+    fn receive(&mut self, cx: &mut Context, frame: Frame) {
         if self.hca.link_layer == LinkLayer::InfiniBand {
             return frame
                 .into_train()
@@ -180,18 +180,9 @@ impl Card for ConnectX {
         }
         // RoCE needs no steering rule: the card takes it before its flow tables do.
         let is_roce_on = self.hca.port.is_roce_enabled();
-        if let Frame::Ethernet(bytes) = &frame
-            && is_roce_on
-        {
-            match roce::decode(bytes) {
-                Some(Ok(train)) => frame = Frame::Train(train),
-                Some(Err(error)) => return cx.misuse(error),
-                None => {}
-            }
-        }
-        if !self.hca.port.roce.accepts(&frame) {
+        let Some(frame) = self.hca.port.roce.admit(cx, frame, is_roce_on) else {
             return;
-        }
+        };
         match frame {
             Frame::Train(train) if is_roce_on => self.engine.receive(cx, &mut self.hca, train),
             Frame::Train(train) => train

@@ -49,6 +49,7 @@ pub const IDENTITY: Identity = Identity {
         generation: 3,
         lanes: 16,
         has_function_reset: true,
+        requests_atomics: false,
     }),
     // The gateway: control, counter, semaphore, address and data. Its lock can be taken, and its
     // status bits stay zero, which says that no address space lies behind it.

@@ -21,6 +21,7 @@ pub fn identity(generation: Generation) -> Identity {
         generation: 1,
         lanes: 8,
         has_function_reset: false,
+        requests_atomics: false,
     };
     let (device, revision, express) = match generation {
         Generation::Tavor => (0x5a44, 0xa1, None),

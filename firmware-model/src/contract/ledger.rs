@@ -28,7 +28,7 @@ impl Id {
         }
     }
 
-    pub(super) fn is_page(self) -> bool {
+    pub fn is_page(self) -> bool {
         self.kind == Self::PAGE
     }
 }

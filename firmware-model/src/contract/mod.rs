@@ -173,11 +173,10 @@ impl Context<'_> {
         self.lab.ledgers[self.node].lose_all();
     }
 
-    /// The driver is unloading, and should have destroyed its objects by now, and perhaps taken
-    /// back its pages.
-    pub fn collect_leaks(&mut self, with_pages: bool) {
+    /// The driver is unloading, and by now should have given back all that `is_due`.
+    pub fn collect_leaks(&mut self, is_due: impl Fn(Id) -> bool) {
         let (node, lab) = (self.node, &mut *self.lab);
-        let leaked = lab.ledgers[node].take(|id| with_pages || !id.is_page());
+        let leaked = lab.ledgers[node].take(is_due);
         let room = Findings::MOST_LEAKS - lab.findings.leaks.len();
         lab.findings.leaks.extend(
             leaked

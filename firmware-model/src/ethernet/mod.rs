@@ -3,6 +3,7 @@
 mod headers;
 pub mod offload;
 mod port;
+pub mod tunnel;
 
 use std::fmt;
 
@@ -10,7 +11,7 @@ pub use headers::{Headers, Ip, Transport};
 pub use port::{Cast, Direction, Port, Protocol};
 
 use crate::layout;
-use crate::layout::Value;
+use crate::layout::{Place, Value};
 
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
@@ -43,13 +44,13 @@ impl Value for MacAddress {
     const BITS: usize = 48;
 
     #[inline]
-    fn load(bytes: &[u8], offset: usize, width: usize) -> Self {
-        Self(Value::load(bytes, offset, width))
+    fn load(bytes: &[u8], place: Place) -> Self {
+        Self(Value::load(bytes, place))
     }
 
     #[inline]
-    fn store(self, bytes: &mut [u8], offset: usize, width: usize) {
-        self.0.store(bytes, offset, width);
+    fn store(self, bytes: &mut [u8], place: Place) {
+        self.0.store(bytes, place);
     }
 }
 

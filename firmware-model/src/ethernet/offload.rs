@@ -127,6 +127,25 @@ pub fn verify(frame: &[u8], headers: &Headers) -> Option<Verified> {
     })
 }
 
+/// Makes copied IP and UDP headers fit `frame`, which is number `index` of a large send's.
+pub(super) fn restate_lengths(frame: &mut [u8], network_offset: usize, ip: &Ip, index: usize) {
+    let packet = &mut frame[network_offset..];
+    if ip.source.is_ipv4() {
+        set_word(packet, IPV4_LENGTH, packet.len() as u16);
+        set_word(
+            packet,
+            IPV4_ID,
+            word(packet, IPV4_ID).wrapping_add(index as u16),
+        );
+    } else {
+        set_word(packet, IPV6_LENGTH, (packet.len() - IPV6_HEADER) as u16);
+    }
+    if ip.transport.is_some_and(|it| it.tcp_flags.is_none()) {
+        let datagram = &mut frame[ip.payload.start..];
+        set_word(datagram, UDP_LENGTH, datagram.len() as u16);
+    }
+}
+
 /// Cuts a large TCP or UDP send into frames of at most `mss` payload bytes, with their checksums.
 /// `None` if it is neither.
 pub fn segment(large: &[u8], mss: usize) -> Option<impl ExactSizeIterator<Item = Vec<u8>>> {
@@ -143,17 +162,7 @@ pub fn segment(large: &[u8], mss: usize) -> Option<impl ExactSizeIterator<Item =
             &data[index * mss..data.len().min((index + 1) * mss)],
         ]
         .concat();
-        let packet = &mut frame[network_offset..];
-        if ip.source.is_ipv4() {
-            set_word(packet, IPV4_LENGTH, packet.len() as u16);
-            set_word(
-                packet,
-                IPV4_ID,
-                word(packet, IPV4_ID).wrapping_add(index as u16),
-            );
-        } else {
-            set_word(packet, IPV6_LENGTH, (packet.len() - IPV6_HEADER) as u16);
-        }
+        restate_lengths(&mut frame, network_offset, &ip, index);
         let segment = &mut frame[transport_offset..];
         if transport.tcp_flags.is_some() {
             let sequence =
@@ -166,8 +175,6 @@ pub fn segment(large: &[u8], mss: usize) -> Option<impl ExactSizeIterator<Item =
             if index + 1 < count {
                 segment[TCP_FLAGS] &= !TCP_FIN_AND_PUSH;
             }
-        } else {
-            set_word(segment, UDP_LENGTH, segment.len() as u16);
         }
         insert_checksums(
             &mut frame,

@@ -432,7 +432,7 @@ impl Failures {
     pub(super) fn label(self) -> Label<'static> {
         Label {
             name: "status",
-            bits: 8,
+            bits: 16,
             codes: self.codes,
             is_fixed: false,
         }

@@ -157,45 +157,20 @@ pub fn decode(packet: &Bytes) -> Result<Train, DecodeError> {
 /// Reads the headers that a driver has built itself for a datagram from `port`.
 pub fn read_datagram_headers(port: &Port, headers: &[u8]) -> Option<(Destination, Extra)> {
     let (route, _) = Route::decode(headers);
-    let (header, _) = Header::decode(headers.get(route.header_len()..)?)?;
-    let (Service::Ud, Body::Send(extra)) = (header.service, header.body) else {
-        return None;
+    let global = match route.global {
+        Some(global) => {
+            let is_source = |&index: &u8| port.gid(index) == Some(global.source);
+            Path::of_global(global, (0..=u8::MAX).find(is_source)?)
+        }
+        None => Path::default(),
     };
-    let mut path = Path {
+    let path = Path {
         dlid: route.dlid,
         source_path_bits: route.slid as u8,
         service_level: route.sl,
-        ..Path::default()
+        ..global
     };
-    if let Some(Global {
-        source,
-        destination,
-        traffic_class,
-        flow_label,
-        hop_limit,
-    }) = route.global
-    {
-        let gid_index = (0..=u8::MAX).find(|&index| port.gid(index) == Some(source))?;
-        let destination_gid = Gid(destination);
-        path = Path {
-            has_grh: true,
-            gid_index,
-            destination_gid,
-            traffic_class,
-            flow_label,
-            hop_limit,
-            ..path
-        };
-    }
-    Some((
-        Destination {
-            path,
-            qp: header.destination_qp,
-            qkey: header.qkey,
-            pkey: Some(header.pkey),
-        },
-        extra,
-    ))
+    route::read_datagram(path, headers.get(route.header_len()..)?)
 }
 
 impl Train {

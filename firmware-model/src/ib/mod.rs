@@ -9,6 +9,7 @@ mod counters;
 mod groups;
 pub mod infiniband;
 mod packet;
+mod placement;
 mod port;
 mod qp;
 mod requester;
@@ -75,6 +76,8 @@ pub trait Adapter {
         result: Result<Received, Status>,
     );
     fn raise(&mut self, cx: &mut Context, qp: u32, event: QpEvent);
+    /// The QP has entered the error state, and the flush of its queues has begun.
+    fn stopped(&mut self, _: &mut Context, _qp: u32) {}
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]

@@ -42,6 +42,24 @@ pub enum Transition {
 }
 
 impl Transition {
+    /// The move that a driver means when it names only the state that it wants.
+    pub fn between(from: State, to: State) -> Self {
+        use State::*;
+        match (from, to) {
+            (_, Reset) => Self::ToReset,
+            (_, Error) => Self::ToError,
+            (Reset, Init) => Self::ResetToInit,
+            (_, Init) => Self::InitToInit,
+            (_, ReadyToReceive) => Self::InitToRtr,
+            (ReadyToReceive, ReadyToSend) => Self::RtrToRts,
+            (Draining | Drained, ReadyToSend) => Self::DrainToRts,
+            (SendError, ReadyToSend) => Self::SendErrorToRts,
+            (_, ReadyToSend) => Self::RtsToRts,
+            (Draining | Drained, _) => Self::DrainToDrain,
+            _ => Self::RtsToDrain,
+        }
+    }
+
     /// The state that it leads to, or `None` if it cannot start from `state`.
     pub fn from(self, state: State) -> Option<State> {
         use State::*;
@@ -102,6 +120,8 @@ pub struct Attributes {
     pub initiator_depth: u32,
     pub responder_depth: u32,
     pub block_multicast_loopback: bool,
+    /// A datagram is placed as its whole RoCE frame, less any VLAN tag.
+    pub receives_frames: bool,
     pub counter_set: u8,
 }
 
@@ -239,6 +259,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         }
         self.flush_sends();
         self.stop_responding();
+        self.adapter.stopped(self.cx, self.number);
         if matches!(self.qp.attributes.receive_queue, ReceiveQueue::Shared(_)) {
             self.raise(QpEvent::LastWqeReached);
         }

@@ -1,10 +1,13 @@
 //! RoCE v1 and v2: the GID table, and the headers from Ethernet's to UDP's.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use etherparse::{IpNumber, Ipv4Header, UdpHeader};
 
-use super::packet::Train;
+use super::packet::{Service, Train};
 use super::route::{self, DecodeError, Gid, Grh, NEXT_IS_BTH, Path};
+use super::{Destination, Extra};
 use crate::Context;
 use crate::ethernet::{
     self, ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_IPV4, ETHERTYPE_IPV6, EthernetHeader, Headers, Ip,
@@ -80,15 +83,36 @@ impl RocePort {
         })
     }
 
+    /// The entry with this GID that could carry a route. A tag of VLAN 0 only gives a priority.
+    #[inline]
+    fn index_of(&self, gid: [u8; 16], mac: MacAddress, route: &Route) -> Option<usize> {
+        let vlan_id = route.vlan.map_or(0, |tag| tag.id());
+        self.addresses.iter().position(|entry| {
+            entry.is_some_and(|own| {
+                (own.gid.0, own.mac, own.encapsulation) == (gid, mac, route.encapsulation)
+                    && own.vlan_id.unwrap_or(0) == vlan_id
+            })
+        })
+    }
+
     /// Whether a route ends at one of this port's addresses.
     #[inline]
     pub(super) fn owns(&self, route: &Route) -> bool {
-        self.addresses.contains(&Some(Address {
-            gid: Gid(route.global.destination),
-            mac: route.destination_mac,
-            vlan_id: route.vlan.map(|tag| tag.id()).filter(|&id| id != 0),
-            encapsulation: route.encapsulation,
-        }))
+        self.index_of(route.global.destination, route.destination_mac, route)
+            .is_some()
+    }
+
+    /// Reads the headers that a driver has built itself for a datagram from this port.
+    pub fn read_datagram_headers(&self, headers: &[u8]) -> Option<(Destination, Extra)> {
+        let (route, transport) = Route::decode(headers)?;
+        let gid_index = self.index_of(route.global.source, route.source_mac, &route)?;
+        let path = Path {
+            destination_mac: route.destination_mac,
+            priority: route.vlan.map_or(0, |tag| tag.priority()),
+            udp_source_port: route.udp_source_port,
+            ..Path::of_global(route.global, gid_index as u8)
+        };
+        route::read_datagram(path, headers.get(transport.start..)?)
     }
 
     #[inline]
@@ -99,19 +123,30 @@ impl RocePort {
             .any(|address| address.mac == mac)
     }
 
-    /// Whether the port takes a frame. Its own trains reach it whatever the link's state and MTU.
+    /// The frame, if the port takes it; with `is_roce_on`, a RoCE packet comes back as a train.
+    /// The port's own trains reach it whatever the link's state and MTU.
     #[inline]
-    pub fn accepts(&mut self, frame: &Frame) -> bool {
+    pub fn admit(&mut self, cx: &mut Context, mut frame: Frame, is_roce_on: bool) -> Option<Frame> {
+        if let Frame::Ethernet(bytes) = &frame
+            && is_roce_on
+            && let Some(decoded) = decode(bytes)
+        {
+            frame = Frame::Train(decoded.map_err(|error| cx.misuse(error)).ok()?);
+        }
         let is_own = matches!(frame, Frame::Train(_))
             && frame
                 .addresses()
                 .is_some_and(|(_, source)| self.has_mac(source));
-        is_own || self.link.receive(frame)
+        (is_own || self.link.receive(&frame)).then_some(frame)
     }
 
     #[inline]
-    pub(super) fn transmit(&mut self, cx: &mut Context, destination: MacAddress, train: Train) {
+    pub(super) fn transmit(&mut self, cx: &mut Context, destination: MacAddress, mut train: Train) {
         if self.has_mac(destination) {
+            // `bnxt_re` receives a datagram's routing header on top of its source.
+            if train.header.service == Service::Ud {
+                train.payload.detach();
+            }
             return cx.loop_back(Frame::Train(train));
         }
         if destination.is_multicast() {
@@ -221,71 +256,80 @@ fn masked(encapsulation: Encapsulation, network: &[u8]) -> Vec<u8> {
     masked
 }
 
+impl Route {
+    /// Also returns where the frame claims that its BTH to its ICRC lie. `None` if it is not RoCE.
+    fn decode(frame: &[u8]) -> Option<(Self, Range<usize>)> {
+        let headers = Headers::parse(frame);
+        let network = headers.network_offset;
+        let (encapsulation, global, udp_source_port, transport) =
+            if headers.ethertype == ETHERTYPE_ROCE {
+                let (grh, start) = (Grh::read(frame.get(network..)?), network + Grh::SIZE);
+                (
+                    Encapsulation::V1,
+                    grh.global(),
+                    0,
+                    start..start + usize::from(grh.payload_length()),
+                )
+            } else {
+                let ip = headers.ip.as_ref()?;
+                let udp = ip
+                    .transport
+                    .filter(|udp| udp.tcp_flags.is_none() && udp.destination_port == UDP_PORT)?;
+                let encapsulation = if ip.source.is_ipv4() {
+                    Encapsulation::V2Ipv4
+                } else {
+                    Encapsulation::V2Ipv6
+                };
+                let [source, destination] =
+                    [ip.source, ip.destination].map(|address| Gid::from(address).0);
+                let Ip {
+                    traffic_class,
+                    flow_label,
+                    hop_limit,
+                    ..
+                } = *ip;
+                let global = Global {
+                    source,
+                    destination,
+                    traffic_class,
+                    flow_label,
+                    hop_limit,
+                };
+                (
+                    encapsulation,
+                    global,
+                    udp.source_port,
+                    ip.payload.start + UdpHeader::LEN..ip.payload.end,
+                )
+            };
+        let Headers {
+            source: source_mac,
+            destination: destination_mac,
+            vlan,
+            ..
+        } = headers;
+        let route = Route {
+            encapsulation,
+            source_mac,
+            destination_mac,
+            vlan,
+            global,
+            udp_source_port,
+        };
+        Some((route, transport))
+    }
+}
+
 /// Reads a frame as a train of one packet. `None` if it is not RoCE.
 pub fn decode(frame: &Bytes) -> Option<Result<Train, DecodeError>> {
-    let headers = Headers::parse(frame);
-    let network = headers.network_offset;
-    let (encapsulation, global, udp_source_port, transport) = if headers.ethertype == ETHERTYPE_ROCE
-    {
-        let (grh, start) = (Grh::read(frame.get(network..)?), network + Grh::SIZE);
-        (
-            Encapsulation::V1,
-            grh.global(),
-            0,
-            start..start + usize::from(grh.payload_length()),
-        )
-    } else {
-        let ip = headers.ip.as_ref()?;
-        let udp = ip
-            .transport
-            .filter(|udp| udp.tcp_flags.is_none() && udp.destination_port == UDP_PORT)?;
-        let encapsulation = if ip.source.is_ipv4() {
-            Encapsulation::V2Ipv4
-        } else {
-            Encapsulation::V2Ipv6
-        };
-        let [source, destination] = [ip.source, ip.destination].map(|address| Gid::from(address).0);
-        let Ip {
-            traffic_class,
-            flow_label,
-            hop_limit,
-            ..
-        } = *ip;
-        let global = Global {
-            source,
-            destination,
-            traffic_class,
-            flow_label,
-            hop_limit,
-        };
-        (
-            encapsulation,
-            global,
-            udp.source_port,
-            ip.payload.start + UdpHeader::LEN..ip.payload.end,
-        )
-    };
-    let Headers {
-        source: source_mac,
-        destination: destination_mac,
-        vlan,
-        ..
-    } = headers;
-    let route = Route {
-        encapsulation,
-        source_mac,
-        destination_mac,
-        vlan,
-        global,
-        udp_source_port,
-    };
-    let Some(before) = frame.get(network..transport.start) else {
+    let (route, transport) = Route::decode(frame)?;
+    let Some(before) = frame.get(route.link_header_len()..transport.start) else {
         return Some(Err(DecodeError::Malformed));
     };
     Some(route::decode_transport(
         frame,
         super::Route::Roce(route),
-        &masked(encapsulation, before),
+        &masked(route.encapsulation, before),
         transport,
     ))
 }

@@ -7,8 +7,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::codec::Bth;
-use super::packet::{Header, Train};
-use super::{infiniband, roce};
+use super::packet::{Body, Header, Service, Train};
+use super::{Destination, Extra, infiniband, roce};
 use crate::ethernet::MacAddress;
 use crate::layout;
 use crate::subnet::Global;
@@ -113,6 +113,19 @@ pub struct Path {
 }
 
 impl Path {
+    /// The fields that a packet's global route header states.
+    pub(super) fn of_global(global: Global, gid_index: u8) -> Self {
+        Self {
+            has_grh: true,
+            gid_index,
+            destination_gid: Gid(global.destination),
+            traffic_class: global.traffic_class,
+            flow_label: global.flow_label,
+            hop_limit: global.hop_limit,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub(super) fn global(&self, source: Gid) -> Global {
         let Self {
@@ -146,6 +159,21 @@ impl Route {
             Self::InfiniBand(route) => route.global.map(|global| Gid(global.destination)),
         }
     }
+}
+
+/// Reads the transport headers that a driver has built itself for a datagram along `path`.
+pub(super) fn read_datagram(path: Path, transport: &[u8]) -> Option<(Destination, Extra)> {
+    let (header, _) = Header::decode(transport)?;
+    let (Service::Ud, Body::Send(extra)) = (header.service, header.body) else {
+        return None;
+    };
+    let destination = Destination {
+        path,
+        qp: header.destination_qp,
+        qkey: header.qkey,
+        pkey: Some(header.pkey),
+    };
+    Some((destination, extra))
 }
 
 /// The bytes of a packet from its BTH to its ICRC.
@@ -262,6 +290,15 @@ impl Train {
                     + self.packet_size(n - 1)
             }
         }
+    }
+
+    /// A datagram's one packet, without any VLAN tag.
+    pub(super) fn untagged_frame(&self) -> Bytes {
+        let mut untagged = self.clone();
+        if let Route::Roce(route) = &mut untagged.route {
+            route.vlan = None;
+        }
+        untagged.cut().next().unwrap_or_default()
     }
 
     /// The 40 bytes that come before a datagram's data in its receive buffer.

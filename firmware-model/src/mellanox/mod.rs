@@ -4,6 +4,7 @@ mod command;
 mod event;
 mod wqe;
 
+pub use crate::command::*;
 pub use command::*;
 pub use event::*;
 pub use wqe::*;

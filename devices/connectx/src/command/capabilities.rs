@@ -64,10 +64,7 @@ impl Capabilities {
             CapType::ETHERNET_OFFLOADS => with_data(&ethernet().0),
             CapType::ROCE => with_data(&roce().0),
             CapType::FLOW_TABLE => with_data(&flow_table().0),
-            other => Err(Refusal::gap(
-                Status::BAD_PARAM_ERR,
-                format!("QUERY_HCA_CAP page {other:?}"),
-            )),
+            other => Err(Refusal::gap(format!("QUERY_HCA_CAP page {other:?}"))),
         }
     }
 
@@ -93,18 +90,12 @@ impl Capabilities {
             CapType::ATOMIC => {
                 let mode = AtomicCap::read(page).atomic_req_8b_endianness_mode();
                 if mode != HOST_ENDIANNESS {
-                    return Err(Refusal::gap(
-                        Status::BAD_PARAM_ERR,
-                        "big-endian atomics".into(),
-                    ));
+                    return Err(Refusal::gap("big-endian atomics"));
                 }
                 self.atomic.set_atomic_req_8b_endianness_mode(mode);
             }
             other => {
-                return Err(Refusal::gap(
-                    Status::BAD_PARAM_ERR,
-                    format!("SET_HCA_CAP page {other:?}"),
-                ));
+                return Err(Refusal::gap(format!("SET_HCA_CAP page {other:?}")));
             }
         }
         done()

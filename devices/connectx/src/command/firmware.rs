@@ -113,14 +113,14 @@ impl ConnectX {
     }
 
     pub(super) fn disable(&mut self, cx: &mut Context) -> Outcome {
-        cx.collect_leaks(true);
+        cx.collect_leaks(|_| true);
         self.restart(cx, Stage::Disabled);
         done()
     }
 
     /// Forgets every object. The pages stay until the driver takes them back.
     pub(super) fn tear_down(&mut self, cx: &mut Context) -> Outcome {
-        cx.collect_leaks(false);
+        cx.collect_leaks(|id| !id.is_page());
         let pages = std::mem::take(&mut self.firmware.pages);
         self.restart(cx, Stage::Enabled);
         self.firmware.pages = pages;

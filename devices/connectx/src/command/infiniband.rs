@@ -41,10 +41,7 @@ pub fn access_register(cx: &mut Context, input: AccessRegisterIn, data: &[u8]) -
         (Register::NODE_DESC, false) => cx.ib_port_mut().set_description(zero_extended(data)),
         (Register::PCAP, false) => cx.set_ib_capabilities(Pcap::read(data).port_capability_mask()),
         (other, _) => {
-            return Err(Refusal::gap(
-                Status::BAD_PARAM_ERR,
-                format!("ACCESS_REG register {other:?}"),
-            ));
+            return Err(Refusal::gap(format!("ACCESS_REG register {other:?}")));
         }
     }
     with_data(data)

@@ -146,10 +146,7 @@ impl Port {
             Register::HOST_ENDIANNESS => with_data(query),
             // Its zeros leave the driver's other timeouts as they are.
             Register::DTOR => done(),
-            other => Err(Refusal::gap(
-                Status::BAD_PARAM_ERR,
-                format!("ACCESS_REG register {other:?}"),
-            )),
+            other => Err(Refusal::gap(format!("ACCESS_REG register {other:?}"))),
         }
     }
 
@@ -167,10 +164,7 @@ impl Port {
             Register::PFCC => self.pause = Pfcc::read(data),
             Register::NODE_DESC => self.node_description = zero_extended(data),
             Register::HOST_ENDIANNESS if data.first().is_some_and(|&mode| mode != 0) => {
-                return Err(Refusal::gap(
-                    Status::BAD_PARAM_ERR,
-                    "a big-endian host".into(),
-                ));
+                return Err(Refusal::gap("a big-endian host"));
             }
             _ => {}
         }

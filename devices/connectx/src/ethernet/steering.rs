@@ -94,10 +94,7 @@ impl Steering {
 
     pub fn create_group(&mut self, input: &FlowGroupIn) -> Outcome {
         if input.other_criteria().iter().any(|&byte| byte != 0) {
-            return Err(Refusal::gap(
-                Status::BAD_PARAM_ERR,
-                "flow criteria beyond the outer headers".into(),
-            ));
+            return Err(Refusal::gap("flow criteria beyond the outer headers"));
         }
         let table = exists(self.tables.get_mut(input.table_id()))?;
         let indexes = input.start_flow_index()..=input.end_flow_index();
@@ -127,10 +124,7 @@ impl Steering {
             ACTION_FORWARD => input.destination_list_size() as usize,
             ACTION_DROP => 0,
             other => {
-                return Err(Refusal::gap(
-                    Status::BAD_PARAM_ERR,
-                    format!("flow action {other:#x}"),
-                ));
+                return Err(Refusal::gap(format!("flow action {other:#x}")));
             }
         };
         require(count <= 1 << LOG_FLOW_DESTINATIONS)?;

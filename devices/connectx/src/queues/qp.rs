@@ -136,6 +136,7 @@ fn attributes(qpc: &Qpc) -> Result<Attributes, Refusal> {
         initiator_depth: 1 << qpc.log_sra_max(),
         responder_depth: 1 << qpc.log_rra_max(),
         block_multicast_loopback: qpc.block_lb_mc(),
+        receives_frames: false,
         counter_set: qpc.counter_set_id(),
     })
 }

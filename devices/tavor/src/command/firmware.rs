@@ -52,10 +52,7 @@ impl InfiniHost {
         if !self.firmware.is_running {
             return Err(Status::BAD_SYS_STATE_ERR.into());
         } else if input.big_endian_host() {
-            return Err(Refusal::gap(
-                Status::BAD_PARAM_ERR,
-                "a big-endian host".into(),
-            ));
+            return Err(Refusal::gap("a big-endian host"));
         }
         self.hca.multicast.configure(input)?;
         self.hca.memory.configure(input);

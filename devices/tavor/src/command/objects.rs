@@ -30,8 +30,8 @@ pub fn account(cx: &mut Context, command: &'static str, hcr: &Hcr, input: &[u8])
         "HW2SW_CQ" => cx.destroyed(id("CQ")),
         "HW2SW_SRQ" => cx.destroyed(id("SRQ")),
         "ERR2RST_QPEE" => cx.destroyed(id("QP")),
-        "CLOSE_HCA" => cx.collect_leaks(false),
-        "UNMAP_FA" => cx.collect_leaks(true),
+        "CLOSE_HCA" => cx.collect_leaks(|id| !id.is_page()),
+        "UNMAP_FA" => cx.collect_leaks(|_| true),
         _ => {}
     }
 }
