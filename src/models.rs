@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bnxt::{Chip, NetXtreme};
 use connectx::{ConnectX, LinkLayer};
 use firmware_model::Card;
 use firmware_model::ethernet::MacAddress;
@@ -15,6 +16,8 @@ pub enum Model {
     Connectx5Ib,
     Tavor,
     Arbel,
+    Bcm57414,
+    Bcm57508,
     SoftRoce,
 }
 
@@ -24,6 +27,8 @@ impl Model {
         Self::Connectx5Ib,
         Self::Tavor,
         Self::Arbel,
+        Self::Bcm57414,
+        Self::Bcm57508,
         Self::SoftRoce,
     ];
 
@@ -33,6 +38,8 @@ impl Model {
             Self::Connectx5Ib => "connectx5-ib",
             Self::Tavor => "tavor",
             Self::Arbel => "arbel",
+            Self::Bcm57414 => "bcm57414",
+            Self::Bcm57508 => "bcm57508",
             Self::SoftRoce => "soft-roce",
         }
     }
@@ -43,6 +50,8 @@ impl Model {
             Self::Connectx5Ib => "Mellanox ConnectX-5, EDR InfiniBand",
             Self::Tavor => "Mellanox InfiniHost MT23108, SDR InfiniBand",
             Self::Arbel => "Mellanox InfiniHost III MT25208, mem-free, DDR InfiniBand",
+            Self::Bcm57414 => "Broadcom NetXtreme-E BCM57414, 25 GbE, RoCE v1 and v2",
+            Self::Bcm57508 => "Broadcom NetXtreme-E BCM57508, 100 GbE, RoCE v1 and v2",
             Self::SoftRoce => "Linux's software RoCE v2 over virtio-net: an independent peer",
         }
     }
@@ -70,7 +79,17 @@ impl Model {
             Self::Tavor | Self::Arbel => {
                 &["ib_mthca", "ib_uverbs", "ib_ipoib", "ib_umad", "rdma_ucm"]
             }
+            Self::Bcm57414 | Self::Bcm57508 => &["bnxt_en", "bnxt_re"],
             Self::SoftRoce => &["virtio_net", "rdma_rxe"],
+        }
+    }
+
+    /// A line for `modprobe.d`.
+    pub fn guest_module_options(self) -> &'static str {
+        match self {
+            // `bnxt_re` corrupts memory once QP1's send queue wraps, so put that off.
+            Self::Bcm57414 => "options ib_core send_queue_size=8192",
+            _ => "",
         }
     }
 
@@ -84,6 +103,8 @@ impl Model {
             Self::Connectx5Ib => Box::new(ConnectX::new(mac, LinkLayer::InfiniBand)),
             Self::Tavor => Box::new(InfiniHost::new(mac, Generation::Tavor)),
             Self::Arbel => Box::new(InfiniHost::new(mac, Generation::Arbel)),
+            Self::Bcm57414 => Box::new(NetXtreme::new(mac, Chip::Bcm57414)),
+            Self::Bcm57508 => Box::new(NetXtreme::new(mac, Chip::Bcm57508)),
             Self::SoftRoce => return None,
         })
     }

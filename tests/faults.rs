@@ -36,6 +36,11 @@ fn mthca_recovers_from_a_catastrophic_error() {
 }
 
 #[test]
+fn bnxt_ignores_a_debug_buffer_of_no_type() {
+    example("bcm57508", "bnxt-debug-buffer-type");
+}
+
+#[test]
 fn rc_survives_a_bad_wire() {
     example("connectx5,connectx5", "bad-wire");
 }
@@ -84,6 +89,59 @@ mod slow {
     #[test]
     fn mlx5_meets_each_of_its_faults() {
         surface("connectx5", "mlx5");
+    }
+
+    #[test]
+    fn bnxt_meets_each_of_its_faults() {
+        surface("bcm57414", "bnxt");
+    }
+
+    #[test]
+    fn bcm57414_recovers_from_a_crash_under_traffic() {
+        example("bcm57414,bcm57414", "bnxt-crash");
+    }
+
+    #[test]
+    fn bcm57508_recovers_from_a_crash_under_traffic() {
+        example("bcm57508,bcm57508", "bnxt-crash");
+    }
+
+    #[test]
+    fn bnxt_keeps_ethernet_when_roce_stalls() {
+        example("bcm57414", "bnxt-roce-stall");
+    }
+
+    #[test]
+    fn bnxt_unwinds_a_failed_open() {
+        example("bcm57414", "bnxt-failed-open");
+    }
+
+    #[test]
+    fn bnxt_unwinds_an_open_that_fails_at_any_command() {
+        // As many as `--trace` shows for an open under Linux 6.12.
+        const COMMANDS: usize = 19;
+        let rule = |n| {
+            format!(
+                "{{name: fail-{n}, after: go-{n}, when: {{command: any}}, nth: {n}, then: fail}}"
+            )
+        };
+        let rules: Vec<_> = (1..=COMMANDS).map(rule).collect();
+        let faults = format!("{{wait_for_ports: false, rules: [{}]}}", rules.join(", "));
+        let run = Run::on("bcm57414")
+            .kernel(&matrix::kernel())
+            .faults(&faults);
+        run.checks(&format!(
+            "fault-cases.sh bnxt-failed-open go-{{1..{COMMANDS}}}"
+        ));
+    }
+
+    #[test]
+    fn bnxt_resets_a_ring_after_bad_frames_from_the_wire() {
+        let rules = "rules:
+          - {name: a, guest: 0, after: RX-cons, when: {completion: RX_L2}, nth: 1, then: {set: {opaque: 300}}}
+          - {name: b, guest: 0, after: RX-buffer-error, when: {completion: RX_L2}, nth: 1, then: {set: {buffer_error: 1}}}";
+        let run = Run::on("bcm57414").kernel(&matrix::kernel()).guests(2);
+        run.faults(rules).checks("fault-cases.sh bnxt-bad-receives");
     }
 
     #[test]

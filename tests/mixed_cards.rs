@@ -1,4 +1,4 @@
-//! Cards of different families on one InfiniBand fabric.
+//! Cards of different families on one wire.
 
 mod common;
 
@@ -29,5 +29,24 @@ fn tavor_and_connectx5_exchange_data_that_tshark_decodes() {
     let (administration, connections, directed_route) = (0x03, 0x07, 0x81);
     for class in [administration, connections, directed_route] {
         assert!(classes.contains(&class), "{class:#x} in {classes:x?}");
+    }
+}
+
+/// Only `./dev test --full` runs these.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn bcm57414_and_connectx5_exchange_data() {
+        Run::on("bcm57414,connectx5")
+            .kernel(&matrix::kernel())
+            .checks("unlike-peers.sh");
+    }
+
+    #[test]
+    fn bcm57508_and_connectx5_exchange_data() {
+        Run::on("bcm57508,connectx5")
+            .kernel(&matrix::kernel())
+            .checks("unlike-peers.sh");
     }
 }

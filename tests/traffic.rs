@@ -75,10 +75,17 @@ mod with_roce {
 
     #[test]
     fn every_kind_of_gid_carries_data_that_tshark_decodes() {
-        // Sends, writes with immediate, reads and their responses, acknowledgements and atomics.
-        let reliable = [0, 1, 2, 4, 6, 7, 9, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20];
-        let (uc_sends, ud_send) = ([32, 33, 34, 36], [100]);
-        let opcodes = [&reliable[..], &uc_sends, &ud_send].concat();
+        // Sends, writes with immediate, reads and their responses, and acknowledgements.
+        let reliable = [0, 1, 2, 4, 6, 7, 9, 11, 12, 13, 14, 15, 16, 17];
+        let if_it_has = |feature, opcodes| match matrix::lacks(&matrix::model(), feature) {
+            true => &[][..],
+            false => opcodes,
+        };
+        let (atomics, uc_sends) = (
+            if_it_has("atomics", &[18, 19, 20]),
+            if_it_has("uc", &[32, 33, 34, 36]),
+        );
+        let opcodes = [&reliable, atomics, uc_sends, &[100]].concat();
 
         let outcome = two_guests().flag("--pcap").checks("gids.sh");
         let capture = outcome.file("wire.pcapng");

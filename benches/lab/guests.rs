@@ -26,6 +26,7 @@ pub fn measure(
 ) -> Result<Vec<Option<f64>>> {
     // Rounds spread each row's samples over the run, so one disturbance spoils only one of them.
     let rounds = (0..options.repeats).flat_map(|_| workloads.iter().enumerate());
+    let rounds = rounds.filter(|(_, workload)| workload.runs_on(model.name()));
     let mut script = format!("{HARNESS}\nset -e\n");
     for (_, workload) in rounds.clone() {
         let (name, command) = (workload.name(), workload.command(model));

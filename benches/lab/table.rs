@@ -82,6 +82,7 @@ fn judge_against(reference: &Column, card: &Column, workloads: &[&Workload]) {
     let miss = |(row, workload): (usize, &&Workload)| match reference.speed(card, row) {
         Some(slowdown) if slowdown <= MOST_SLOWDOWN => None,
         Some(slowdown) => Some(format!("\n  {}: {slowdown:.1}x slower", workload.name())),
+        None if !workload.runs_on(card.name) => None,
         None => Some(format!("\n  {}: not measured", workload.name())),
     };
     let misses: String = workloads.iter().enumerate().filter_map(miss).collect();

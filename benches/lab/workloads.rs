@@ -71,6 +71,11 @@ impl Workload {
         }
     }
 
+    /// One card's driver has no atomics.
+    pub fn runs_on(&self, model: &str) -> bool {
+        self.verb != Atomic || model != Model::Bcm57414.name()
+    }
+
     pub fn name(&self) -> String {
         let verb = match self.verb {
             Send => "RC send",

@@ -173,6 +173,10 @@ impl Settings<'_> {
             }
         }
 
+        set(
+            "module_options",
+            &self.model.map_or("", Model::guest_module_options),
+        )?;
         let modules = self.model.map_or(Vec::new(), |model| {
             [model.guest_modules(), &USER_SPACE_MODULES].concat()
         });

@@ -59,13 +59,13 @@ impl Run {
     #[track_caller]
     pub fn checks(self, script: &str) -> Outcome {
         let toolbox = toolbox();
-        let model = matrix::model();
+        let (models, kernel) = (self.models.clone(), matrix::kernel());
         let depth = if matrix::is_full() { "1" } else { "" };
         let outcome = self
             .option("--share", toolbox.path())
             .option("--timeout", "1500")
             .script(&format!(
-                "VRNIC_TEST_MODEL={model} VRNIC_TEST_FULL={depth} bash {script}"
+                "VRNIC_TEST_MODELS={models} VRNIC_TEST_KERNEL={kernel} VRNIC_TEST_FULL={depth} bash {script}"
             ))
             .finish();
 

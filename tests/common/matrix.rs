@@ -16,6 +16,17 @@ pub fn is_full() -> bool {
     env::var_os("VRNIC_TEST_FULL").is_some_and(|value| !value.is_empty())
 }
 
+/// Whether tests/guest/lacks.txt denies a model a feature.
+pub fn lacks(model: &str, feature: &str) -> bool {
+    include_str!("../guest/lacks.txt").lines().any(|line| {
+        let mut words = line.split_whitespace();
+        words.next() == Some(feature)
+            && words
+                .next()
+                .is_some_and(|it| it.split(',').any(|it| it == model))
+    })
+}
+
 impl Run {
     /// One guest, unless [`Self::guests`] asks for more.
     pub fn in_matrix() -> Self {

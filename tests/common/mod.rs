@@ -32,6 +32,8 @@ pub fn repository(path: &str) -> PathBuf {
 }
 
 pub struct Run {
+    /// With commas between them.
+    models: String,
     options: Vec<OsString>,
     command: Vec<OsString>,
     folder: Folder,
@@ -40,6 +42,7 @@ pub struct Run {
 impl Run {
     fn new() -> Self {
         Self {
+            models: matrix::model(),
             options: Vec::new(),
             command: Vec::new(),
             folder: Folder(TempDir::with_prefix("vrnic-test-").unwrap()),
@@ -48,7 +51,11 @@ impl Run {
 
     /// `models` is what `--device` takes.
     pub fn on(models: &str) -> Self {
-        Self::new().option("--device", models)
+        let run = Self {
+            models: models.into(),
+            ..Self::new()
+        };
+        run.option("--device", models)
     }
 
     /// Takes the guests from a lab file with this text.

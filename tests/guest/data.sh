@@ -5,7 +5,7 @@ source ./harness.sh
 
 tests=$(./verbs-check -p) || exit
 for name in $tests; do
-  check "$name" same ./verbs-check "$name"
+  can_run "$name" && check "$name" same ./verbs-check "$name"
 done
 if needs infiniband "packets with an optional GRH"; then
   check "with a GRH" same ./verbs-check -G rc-send,rc-read,rc-fetch-add,uc-write,ud-send

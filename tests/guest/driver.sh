@@ -3,7 +3,7 @@
 # shellcheck source=tests/guest/harness.sh
 source ./harness.sh
 
-card=$(realpath "/sys/class/infiniband/$VRNIC_DEV/device")
+card=$(realpath /sys/class/infiniband/*/device)
 
 # reload_driver [PARAMETER...]
 reload_driver() {

@@ -5,10 +5,6 @@ source ./harness.sh
 
 tests=$(./verbs-check -l) || exit
 for name in $tests; do
-  case $name in
-    window-*) needs windows "$name" || continue ;;
-    sqd) needs sqd "$name" || continue ;;
-  esac
-  check "$name" timeout "$patience" ./verbs-check "$name"
+  can_run "$name" && check "$name" timeout "$patience" ./verbs-check "$name"
 done
 finish

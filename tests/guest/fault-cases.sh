@@ -37,14 +37,16 @@ mlx5-fatal-off-the-bus() {
   ((SECONDS - started < 30))
 }
 
-mlx5-crash() {
+# crashes EVENT PATTERN...: guest 0's users see the event, and its kernel logs its recovery.
+crashes() {
   local writes=(ib_write_bw --gid-index "$VRNIC_GID" --size 65536)
   if ((VRNIC_NODE == 0)); then
+    dmesg --clear
     "${writes[@]}" &
     local pid=$!
     eventually listens_or_ended $pid
-    sees DEVICE_FATAL vrnic-barrier
-    logged 'Fatal error 5 detected' 'health recovery succeeded'
+    sees "$1" vrnic-barrier
+    logged "${@:2}"
     kill $pid
   else
     vrnic-barrier
@@ -52,6 +54,51 @@ mlx5-crash() {
   fi
   vrnic-barrier
   moves_data
+}
+
+mlx5-crash() { crashes DEVICE_FATAL 'Fatal error 5 detected' 'health recovery succeeded'; }
+
+bnxt-crash() { crashes DEVICE_FATAL 'Fatal firmware reset event' 'Device registered with IB successfully'; }
+
+bnxt-roce-stall() {
+  cause go
+  fails_with 'Failed to modify QP' ibv_rc_pingpong -g "$VRNIC_GID"
+  logged 'FW STALL Detected'
+  ip link set "$VRNIC_NETDEV" down
+  ip link set "$VRNIC_NETDEV" up
+  logged 'NIC Link is Up'
+}
+
+# bnxt-failed-open [MARK...]: after each mark, the first open of a fresh driver.
+bnxt-failed-open() {
+  local mark
+  for mark in "${@:-go}"; do
+    modprobe --remove bnxt_re bnxt_en
+    modprobe bnxt_en
+    cause "$mark"
+    ip link set eth0 up || true
+    logged 'error 0x1|NIC Link is Up'
+    ip link set eth0 down
+    ip link set eth0 up
+    eventually grep -q 1 /sys/class/net/eth0/carrier
+  done
+}
+
+bnxt-debug-buffer-type() {
+  cause go
+  logged 'echo request'
+  vrnic-wait-port "$patience"
+}
+
+# Guest 0's card garbles what it says of a frame.
+bnxt-bad-receives() {
+  local mark
+  for mark in 'RX cons' 'RX buffer error'; do
+    ((VRNIC_NODE == 0)) || return 0
+    cause "${mark// /-}"
+    ping -c 3 -i 0.2 -w "$patience" "$VRNIC_PEER"
+    logged "$mark"
+  done
 }
 
 mthca-catastrophic-error() {
@@ -89,5 +136,5 @@ dead-wire() {
   fi
 }
 
-check "$1" "$1"
+check "$1" "$@"
 finish

@@ -31,7 +31,7 @@ moves_data() {
   vrnic-wait-port "$patience"
   # shellcheck source=/dev/null
   source /run/vrnic/port
-  same ./verbs-check rc-fetch-add
+  if needs atomics atomics; then same ./verbs-check rc-fetch-add; else same ./verbs-check burst-read; fi
 }
 
 # One message between two processes of this guest. Prints what both say.

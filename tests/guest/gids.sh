@@ -3,11 +3,11 @@
 # shellcheck source=tests/guest/harness.sh
 source ./harness.sh
 
-tests=rc-send,rc-write-immediate,rc-read,rc-fetch-add,rc-compare-swap,uc-send,ud-send,ud-multicast
+tests=$(runnable rc-{send,write-immediate,read,fetch-add,compare-swap} uc-send ud-{send,multicast})
 
 # from_gid TYPE PATTERN [NETDEV]
 from_gid() {
-  same ./verbs-check -g "$(eventually find_gid "$@")" $tests
+  same ./verbs-check -g "$(eventually find_gid "$@")" "$tests"
 }
 
 add_vlan() {

@@ -36,15 +36,38 @@ check() {
   printf '\ncheck: status %d after %d s: %s\n' $status $((SECONDS - started)) "$check_name"
 }
 
-# needs FEATURE WHAT: fails, and says what is left out, if lacks.txt denies the model that feature.
+# needs FEATURE WHAT: fails, and says what is left out, if lacks.txt denies a guest's model that feature.
 needs() {
   local feature models why
   while read -r feature models why; do
-    if [[ $feature == "$1" && ,$models, == *",$VRNIC_TEST_MODEL,"* ]]; then
-      echo "check: left out $2: $why"
+    if [[ $feature == "$1" && ,$models, == *,@(${VRNIC_TEST_MODELS//,/|})?("@$VRNIC_TEST_KERNEL"),* ]]; then
+      echo "check: left out $2: $why" >&2
       return 1
     fi
   done <lacks.txt
+}
+
+# can_run TEST: as `needs`, for a test of verbs-check.
+can_run() {
+  case $1 in
+    uc-*) needs uc "$1" ;;
+    *multicast*) needs multicast "$1" ;;
+    *fetch-add | *compare-swap | *atomic | *-to-add) needs atomics "$1" ;;
+    window-*) needs windows "$1" ;;
+    cq-overrun | communication-established) needs queue_events "$1" ;;
+    last-wqe-reached) needs srq_errors "$1" ;;
+    sqd) needs sqd "$1" ;;
+  esac
+}
+
+# runnable TEST...: prints those that can run, as verbs-check takes them.
+runnable() {
+  local name names=() IFS=$' \t\n'
+  for name; do
+    if can_run "$name"; then names+=("$name"); fi
+  done
+  IFS=,
+  echo "${names[*]}"
 }
 
 # A script's last command. The barrier keeps a failure here from cutting the other guests short.

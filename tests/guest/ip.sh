@@ -30,6 +30,14 @@ use_connected_mode() {
   ip neighbour flush all
 }
 
+# tunnel_data NUMBER TYPE [OPTION...]: the card's offloads must find the inner headers.
+tunnel_data() {
+  local name=tunnel$1 network=203.0.113
+  ip link add "$name" up type "${@:2}" remote "$VRNIC_PEER"
+  ip address add "$network.$(($1 * 4 + VRNIC_NODE + 1))/30" dev "$name"
+  tcp_data "$network.$(($1 * 4 + server_node + 1))"
+}
+
 # check_ip [SUFFIX]
 check_ip() {
   for peer in "$VRNIC_PEER" "$VRNIC_PEER6"; do
@@ -44,6 +52,12 @@ check_ip() {
 }
 
 check_ip
+if needs roce "Ethernet's tunnel offloads"; then
+  check "TCP data in VXLAN" tunnel_data 0 vxlan id 7 dstport 4789
+  check "TCP data in Geneve" tunnel_data 1 geneve id 7 noudpcsum
+  check "TCP data in GRE" tunnel_data 2 gre key 7
+  check "TCP data in IPIP" tunnel_data 3 ipip
+fi
 if needs infiniband "IPoIB's connected mode"; then
   check "entering connected mode" use_connected_mode
   check_ip ", connected"

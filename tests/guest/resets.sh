@@ -34,7 +34,13 @@ moves_data() {
   source /run/vrnic/port
   # An IPoIB address changes with each load of the driver.
   ip neighbour flush all
-  same ./verbs-check burst-send,burst-read,rc-fetch-add,ud-send
+  if needs user_qps "RDMA traffic"; then
+    same ./verbs-check "$(runnable burst-send burst-read rc-fetch-add ud-send)"
+  else
+    vrnic-barrier
+    ping -c 2 -i 0.1 -w "$patience" "$VRNIC_PEER"
+    vrnic-barrier
+  fi
 }
 
 intx_count() { awk -v line="$(<"$card/irq"):" '$1 == line && /IO-APIC/ { print $2 }' /proc/interrupts; }
@@ -56,7 +62,8 @@ survives() {
 
 if ((VRNIC_BOOT == 1)); then
   check "data at first" moves_data
-  for round in {1..10}; do
+  if is_full; then rounds=10; else rounds=2; fi
+  for ((round = 1; round <= rounds; round++)); do
     survives "reload $round" reload_driver
   done
   if needs flr "function-level resets"; then

@@ -28,6 +28,7 @@ measures() {
 
 for events in "" --events; do
   for kind in rc uc srq; do
+    [[ $kind != uc ]] || needs uc ibv_uc_pingpong || continue
     check "ibv_${kind}_pingpong $events" pingpong "ibv_${kind}_pingpong" -c -s 16385 $events
   done
   check "ibv_ud_pingpong $events" pingpong ibv_ud_pingpong -c $events
@@ -39,17 +40,18 @@ check "rping, IPv6" rpings "$(server_address6)"
 check ucmatose pair ucmatose -c 4 -- ucmatose -c 4 -s "$(server_address)"
 
 for verb in send write read atomic; do
+  [[ $verb != atomic ]] || needs atomics "perftest's atomics" || continue
   check "ib_${verb}_lat" measures "ib_${verb}_lat"
   check "ib_${verb}_bw" measures "ib_${verb}_bw"
 done
-check "ib_atomic_bw, compare and swap" measures ib_atomic_bw --atomic_type CMP_AND_SWAP
+needs atomics "compare and swap" &&
+  check "ib_atomic_bw, compare and swap" measures ib_atomic_bw --atomic_type CMP_AND_SWAP
 check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
 if is_full; then
   check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
   check "ib_send_bw with events" measures ib_send_bw --events
-  for transport in UC UD; do
-    check "ib_send_lat, $transport" measures ib_send_lat --connection $transport
-  done
+  check "ib_send_lat, UD" measures ib_send_lat --connection UD
+  needs uc "ib_send_lat, UC" && check "ib_send_lat, UC" measures ib_send_lat --connection UC
   needs xrc "ib_send_lat, XRC" && check "ib_send_lat, XRC" measures ib_send_lat --connection XRC
 fi
 finish

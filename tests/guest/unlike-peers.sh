@@ -9,7 +9,7 @@ tests+=(uc-{send,write-immediate} ud-{send-immediate,multicast} "$@")
 
 for server_node in 0 1; do
   for name in "${tests[@]}"; do
-    check "$name to guest $server_node" same ./verbs-check "$name"
+    can_run "$name" && check "$name to guest $server_node" same ./verbs-check "$name"
   done
   if is_infiniband; then other_route=(-G); else other_route=(-g "$(find_gid v2 '2001:*')"); fi
   check "a GRH or IPv6 to guest $server_node" same ./verbs-check "${other_route[@]}" rc-read,ud-send

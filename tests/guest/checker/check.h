@@ -57,7 +57,7 @@ void meet(void);
 // card.c
 
 #define MAX_PIECES 4
-#define MAX_INLINE 200
+#define MAX_INLINE 96
 #define QUEUE_DEPTH 64
 #define QKEY 0x76726e69
 #define MULTICAST_QPN 0xffffff

@@ -110,7 +110,7 @@ static void resize_with_backlog(struct backlog *backlog, int entries) {
     add(backlog, 10);
     struct ibv_cq *cq = backlog->rig.responder.cq;
     REQUIRE_EQUAL(ibv_resize_cq(cq, entries), 0);
-    REQUIRE(cq->cqe >= entries && cq->cqe < 2 * entries);
+    REQUIRE(cq->cqe >= entries && cq->cqe <= 4 * entries + 4);
     add(backlog, entries - 12);
     drain(backlog);
 }

@@ -1,0 +1,193 @@
+//! Sending frames, with their offloads.
+
+use std::time::Duration;
+
+use firmware_model::Context;
+use firmware_model::ethernet::offload::{self, Checksums};
+use firmware_model::ethernet::tunnel::Tunnel;
+use firmware_model::ethernet::{
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, SHORTEST_FRAME, VlanTag,
+};
+use firmware_model::hook::{Kind, Step, Visitor, show};
+use firmware_model::layout::{self, Value};
+use firmware_model::memory::{DmaError, GuestMemory};
+use firmware_model::wire::Frame;
+use smallvec::SmallVec;
+
+use crate::defs::*;
+use crate::notices::Notice;
+use crate::pages::WorkQueue;
+use crate::{Job, Nic};
+
+/// With its headers repeated, a large send makes no more frames than this.
+const MOST_SEGMENTS: usize = 1 << 13;
+
+/// The descriptors of one send.
+#[derive(Default)]
+struct PostedFrame {
+    ring: u32,
+    first: Bd,
+    offloads: TxBdExt,
+    rest: SmallVec<[Bd; 4]>,
+}
+
+pub fn request_sample() -> Box<dyn Step> {
+    Box::new(PostedFrame::default())
+}
+
+impl Step for PostedFrame {
+    fn kind(&self) -> Kind {
+        Kind::Request
+    }
+
+    fn name(&self) -> String {
+        "TX_BD".into()
+    }
+
+    fn visit(&mut self, visitor: &mut Visitor) {
+        show(visitor, "ring_id", self.ring.into());
+        layout::visit(Bd::FIELDS, &mut self.first.0, visitor);
+        layout::visit(TxBdExt::FIELDS, &mut self.offloads.0, visitor);
+    }
+
+    fn can_wait(&self) -> bool {
+        false
+    }
+}
+
+impl PostedFrame {
+    /// `None` until all of its descriptors have been posted.
+    fn take(
+        memory: &GuestMemory,
+        ring: u32,
+        queue: &mut WorkQueue<16>,
+    ) -> Result<Option<Self>, DmaError> {
+        let Some(first) = queue.peek(memory, 0)?.map(Bd) else {
+            return Ok(None);
+        };
+        let count = if first.bd_cnt() == 0 {
+            32
+        } else {
+            first.bd_cnt()
+        };
+        let mut posted = Self {
+            ring,
+            first,
+            ..Self::default()
+        };
+        for ahead in 1..count {
+            match queue.peek(memory, ahead)? {
+                Some(entry) if ahead == 1 && first.is_long() => posted.offloads = TxBdExt(entry),
+                Some(entry) => posted.rest.push(Bd(entry)),
+                None => return Ok(None),
+            }
+        }
+        queue.consume(count);
+        Ok(Some(posted))
+    }
+
+    fn gather(&self, memory: &GuestMemory) -> Result<Vec<u8>, DmaError> {
+        let buffers = || std::iter::once(&self.first).chain(&self.rest);
+        let mut frame = vec![0; buffers().map(|bd| usize::from(bd.len())).sum()];
+        let mut done = 0;
+        for bd in buffers() {
+            memory.read(bd.haddr(), &mut frame[done..][..bd.len().into()])?;
+            done += usize::from(bd.len());
+        }
+        Ok(frame)
+    }
+}
+
+impl Nic {
+    /// Carries out one send of a ring.
+    pub(crate) fn send_next(&mut self, cx: &mut Context, id: u32) {
+        let (task, Some(ring)) = (Job::Send.on(id), self.ethernet.rings.get_mut(id)) else {
+            return;
+        };
+        if !ring.step.expired(cx, task) {
+            return;
+        } else if let Some(pause) = cx.pause_for(ring.last_destination) {
+            return ring.step.start(cx, pause, task);
+        }
+        let mut posted = match PostedFrame::take(cx.memory, id, &mut ring.queue) {
+            Ok(Some(posted)) => posted,
+            Ok(None) => return,
+            Err(error) => return cx.misuse(format_args!("cannot read ring {id}: {error}")),
+        };
+        ring.step.start(cx, Duration::ZERO, task);
+        if !cx.admit(&mut posted) {
+            return;
+        }
+        let completions = ring.request.cmpl_ring_id();
+        match posted.gather(cx.memory) {
+            Ok(frame) => {
+                ring.last_destination = EthernetHeader::read(&frame).destination();
+                self.offload_and_send(cx, frame, posted.offloads);
+            }
+            Err(error) => cx.misuse(format_args!("ring {id} cannot send: {error}")),
+        }
+        if !posted.first.no_cmpl() {
+            let entry = BufferCmp::default().with_opaque(posted.first.opaque());
+            self.notices
+                .post(cx, Notice::new(completions, NoticeType::TX_L2, &entry.0));
+        }
+    }
+
+    fn offload_and_send(&mut self, cx: &mut Context, frame: Vec<u8>, offloads: TxBdExt) {
+        let at_port = |port| {
+            self.ethernet
+                .tunnel_ports
+                .iter()
+                .find(|it| it.1 == port)
+                .map(|it| it.0)
+        };
+        let is_offloaded = offloads.lso() || offloads.tcp_udp_chksum();
+        let frames = match is_offloaded
+            .then(|| Tunnel::open(&frame, at_port))
+            .flatten()
+        {
+            Some((tunnel, inner)) => {
+                let inner = offloaded(inner, offloads).into_iter().enumerate();
+                inner
+                    .map(|(index, inner)| tunnel.close(&inner, index))
+                    .collect()
+            }
+            None => offloaded(frame, offloads),
+        };
+        for mut frame in frames {
+            if offloads.inserts_vlan() {
+                let ethertype = if offloads.is_customer_vlan() {
+                    ETHERTYPE_CUSTOMER_VLAN
+                } else {
+                    ETHERTYPE_SERVICE_VLAN
+                };
+                offload::insert_vlan(
+                    &mut frame,
+                    VlanTag::default()
+                        .with_ethertype(ethertype)
+                        .with_control(offloads.vlan_tci()),
+                );
+            }
+            frame.resize(frame.len().max(SHORTEST_FRAME), 0);
+            self.port.link.transmit(cx, Frame::Ethernet(frame.into()));
+        }
+    }
+}
+
+/// The frames that a send makes: none, if it asks for a segmentation that cannot be.
+fn offloaded(mut frame: Vec<u8>, offloads: TxBdExt) -> SmallVec<[Vec<u8>; 1]> {
+    if offloads.lso() {
+        let frames = offload::segment(&frame, offloads.mss().into());
+        return frames
+            .filter(|frames| frames.len() <= MOST_SEGMENTS)
+            .into_iter()
+            .flatten()
+            .collect();
+    }
+    let wanted = Checksums {
+        ip: offloads.ip_cksum(),
+        transport: offloads.tcp_udp_chksum(),
+    };
+    offload::insert_checksums(&mut frame, wanted);
+    [frame].into()
+}

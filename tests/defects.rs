@@ -1,0 +1,46 @@
+//! Defects of stock drivers and providers, which the cards' pages describe. Each test fails once its
+//! defect is mended.
+
+mod common;
+
+/// Only `./dev test --full` runs these.
+mod slow {
+    use super::common::{Run, matrix};
+
+    fn on_bcm57414() -> Run {
+        Run::on("bcm57414")
+            .kernel(&matrix::kernel())
+            .share("tests/guest")
+    }
+
+    #[test]
+    fn bnxt_re_overruns_its_buffers_when_qp1_wraps() {
+        let run = on_bcm57414()
+            .option("--timeout", "60")
+            .command(["./bnxt-qp1-wrap.sh"]);
+        let outcome = run.finish();
+        assert!(
+            outcome
+                .stderr
+                .contains("a QP1 header at offset 11094 of a buffer of 11094 bytes")
+        );
+        outcome.expect("guest-bug", 1);
+    }
+
+    #[test]
+    fn bnxt_provider_makes_no_qp_on_the_latest_kernel() {
+        let script = "timeout 5 ibv_rc_pingpong || true";
+        let output = on_bcm57414().script(script).passes().output(0);
+        assert_eq!(
+            output.contains("Couldn't create QP"),
+            matrix::kernel() == "latest"
+        );
+    }
+
+    #[test]
+    fn bnxt_provider_crashes_on_a_failed_qp_with_an_srq_and_loses_a_batch() {
+        let script = "./bnxt-defects.py srq-flush || echo status $?; for n in 1 2; do ./bnxt-defects.py batch $n; done";
+        let output = on_bcm57414().script(script).passes().output(0);
+        assert!(output.contains("status 139") && output.contains("landed: A-\nlanded: --"));
+    }
+}
