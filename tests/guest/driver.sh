@@ -5,13 +5,23 @@ source ./harness.sh
 
 card=$(realpath /sys/class/infiniband/*/device)
 
-# reload_driver [PARAMETER...]
-reload_driver() {
-  local core upper module
+# Sets $core and $upper, the modules that load_driver brings back.
+unload_driver() {
   core=$(basename "$(realpath "$card/driver/module")")
   mapfile -t upper < <(ls "/sys/module/$core/holders")
   rmmod "${upper[@]}" "$core"
   [[ ! -e $card/driver ]]
+}
+
+# load_driver [PARAMETER...]
+load_driver() {
+  local module
   modprobe "$core" "$@"
   for module in "${upper[@]}"; do modprobe "$module"; done
+}
+
+# reload_driver [PARAMETER...]
+reload_driver() {
+  unload_driver
+  load_driver "$@"
 }

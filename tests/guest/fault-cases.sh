@@ -18,8 +18,7 @@ mlx5-slots-exhausted() {
 }
 
 mlx5-teardown-unanswered() {
-  mapfile -t upper < <(ls /sys/module/mlx5_core/holders)
-  rmmod "${upper[@]}" mlx5_core
+  unload_driver
   logged 'TEARDOWN_HCA\(0x103\) timeout'
   # Long enough for a health timer that was left behind to run.
   sleep 4

@@ -36,9 +36,9 @@ moves_data() {
 
 # One message between two processes of this guest. Prints what both say.
 pingpong() {
-  timeout 5 ibv_rc_pingpong -g "$VRNIC_GID" -n 1 2>&1 &
+  timeout 5 stdbuf -oL ibv_rc_pingpong -g "$VRNIC_GID" -n 1 2>&1 &
   eventually listens_or_ended $!
-  timeout 5 ibv_rc_pingpong -g "$VRNIC_GID" -n 1 localhost 2>&1 && wait $!
+  timeout 5 stdbuf -oL ibv_rc_pingpong -g "$VRNIC_GID" -n 1 localhost 2>&1 && wait $!
   local status=$?
   wait
   return $status

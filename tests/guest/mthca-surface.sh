@@ -1,5 +1,5 @@
 #!/bin/bash
-# shellcheck disable=SC2119 # reload_driver needs no parameter
+# shellcheck disable=SC2119 # the driver needs no parameter
 # mthca's reaction to each fault of mthca-surface.yaml.
 # shellcheck source=tests/guest/fault-harness.sh
 source ./fault-harness.sh
@@ -25,8 +25,9 @@ recovers() {
 }
 
 falls_back_to_intx() {
+  unload_driver
   cause dead-msix
-  reload_driver
+  load_driver
   logged 'NOP command failed to generate interrupt' 'Trying again with MSI-X disabled'
   moves_data
 }

@@ -72,7 +72,7 @@ pub struct Slots<const STRIDE: usize> {
 
 impl<const STRIDE: usize> Slots<STRIDE> {
     pub fn new(memory: &GuestMemory, table: PageTable, entries: u32) -> Result<Self, Refusal> {
-        require((1..=1 << 20).contains(&entries))?;
+        require((1..=1 << 17).contains(&entries))?;
         let pages = table.pages(memory, u64::from(entries) * STRIDE as u64)?;
         Ok(Self {
             pages,

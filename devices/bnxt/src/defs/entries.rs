@@ -113,7 +113,7 @@ little_endian_layout! {
         is_long: bool = 0:4;
         no_cmpl: bool = 0:7;
         bd_cnt: u32 = 1, 5;
-        len: u16 = 2;
+        length: u16 = 2;
         opaque: u32 = 4;
         haddr: u64 = 8;
     }
@@ -136,14 +136,14 @@ little_endian_layout! {
 
     /// Also an aggregation buffer's completion, which has a length.
     pub struct BufferCmp[16] {
-        len: u16 = 2;
+        length: u16 = 2;
         opaque: u32 = 4;
     }
 
     /// Two entries.
     pub struct RxCmp[32] {
         itype: u8 = 1:4, 4;
-        len: u16 = 2;
+        length: u16 = 2;
         opaque: u32 = 4;
         agg_bufs: u8 = 8:1, 5;
         ip_cs_calc: bool = 16:0;

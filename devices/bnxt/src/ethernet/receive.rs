@@ -103,7 +103,7 @@ impl Ethernet {
         let mut buffers = SmallVec::from_elem(peek(rings.rr(), 0)?, 1);
         while buffers
             .iter()
-            .map(|bd: &Bd| usize::from(bd.len()))
+            .map(|bd: &Bd| usize::from(bd.length()))
             .sum::<usize>()
             < len
         {
@@ -211,19 +211,19 @@ impl Nic {
         let mut filled = SmallVec::<[BufferCmp; 4]>::new();
         for bd in buffers {
             let part;
-            (part, frame) = frame.split_at(frame.len().min(bd.len().into()));
+            (part, frame) = frame.split_at(frame.len().min(bd.length().into()));
             if let Err(error) = cx.memory.write(bd.haddr(), part) {
                 cx.misuse(format_args!("cannot fill a receive buffer: {error}"));
                 entry.set_buffer_error(BAD_FORMAT);
             }
             filled.push(
                 BufferCmp::default()
-                    .with_len(part.len() as u16)
+                    .with_length(part.len() as u16)
                     .with_opaque(bd.opaque()),
             );
         }
         let entry = entry
-            .with_len(filled[0].len())
+            .with_length(filled[0].length())
             .with_opaque(filled[0].opaque());
         let mut notice = Notice::new(rings.cr(), NoticeType::RX_L2, &entry.0);
         for spill in &filled[1..] {

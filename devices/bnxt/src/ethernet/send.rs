@@ -88,11 +88,11 @@ impl PostedFrame {
 
     fn gather(&self, memory: &GuestMemory) -> Result<Vec<u8>, DmaError> {
         let buffers = || std::iter::once(&self.first).chain(&self.rest);
-        let mut frame = vec![0; buffers().map(|bd| usize::from(bd.len())).sum()];
+        let mut frame = vec![0; buffers().map(|bd| usize::from(bd.length())).sum()];
         let mut done = 0;
         for bd in buffers() {
-            memory.read(bd.haddr(), &mut frame[done..][..bd.len().into()])?;
-            done += usize::from(bd.len());
+            memory.read(bd.haddr(), &mut frame[done..][..bd.length().into()])?;
+            done += usize::from(bd.length());
         }
         Ok(frame)
     }
