@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::architecture::Architecture;
 use crate::host::{self, Interrupts};
 use crate::image::{self, Cache, Part};
 use crate::lab::Kernel;
@@ -33,27 +34,12 @@ pub async fn doctor() -> Result<u8> {
     let folder = cache.folder().display().to_string();
     checks.show("cache", writable.map(|_| folder))?;
 
-    let qemu = match Qemu::own().await.transpose() {
-        None if cache.find(Part::Qemu).is_some() => Some(Qemu::get(&cache).await),
-        own => own,
-    };
-    let unbuilt = || "not built yet; the first run that needs it builds it".to_owned();
-    let (qemu, finding) = match qemu {
-        None => (None, Ok(unbuilt())),
-        Some(Err(error)) => (None, Err(error)),
-        Some(Ok(qemu)) => {
-            let version = qemu.version.clone();
-            (Some(qemu), Ok(version))
-        }
-    };
-    checks.show("qemu", finding)?;
-    for part in Part::ALL.into_iter().filter(|&part| part != Part::Qemu) {
-        let version = cache.find(part).map_or_else(unbuilt, |entry| entry.version);
-        checks.show(&part.to_string(), Ok(version))?;
-    }
+    let qemu = checks.show_parts(&cache, Architecture::X86_64).await?;
+    checks.show_parts(&cache, Architecture::Arm64).await?;
 
+    let has = |part| cache.find(part).is_some();
     let bootable = Kernel::ALL.into_iter().find(|&kernel| {
-        cache.find(Part::Root).is_some() && cache.find(Part::Kernel(kernel)).is_some()
+        has(Part::Root(Architecture::X86_64)) && has(Part::Kernel(Architecture::X86_64, kernel))
     });
     let finding = match (accelerator::open_kvm(), qemu.zip(bootable)) {
         (Err(error), _) => format!("tcg: {error:#}"),
@@ -74,12 +60,37 @@ struct Checks {
 }
 
 impl Checks {
+    /// Returns the QEMU for these guests, if there is a usable one.
+    async fn show_parts(
+        &mut self,
+        cache: &Cache,
+        architecture: Architecture,
+    ) -> io::Result<Option<Qemu>> {
+        let [program, images @ ..] = Part::all_for(architecture);
+        let qemu = match Qemu::own(architecture).await.transpose() {
+            None if cache.find(program).is_some() => Some(Qemu::get(cache, architecture).await),
+            own => own,
+        };
+        let unbuilt = || "not built yet; the first run that needs it builds it".to_owned();
+        let (qemu, finding) = match qemu {
+            None => (None, Ok(unbuilt())),
+            Some(Err(error)) => (None, Err(error)),
+            Some(Ok(qemu)) => (Some(qemu.clone()), Ok(qemu.version)),
+        };
+        self.show(&program.to_string(), finding)?;
+        for part in images {
+            let version = cache.find(part).map_or_else(unbuilt, |entry| entry.version);
+            self.show(&part.to_string(), Ok(version))?;
+        }
+        Ok(qemu)
+    }
+
     fn show(&mut self, subject: &str, finding: Result<String>) -> io::Result<()> {
         self.healthy &= finding.is_ok();
         let (mark, text) = match finding {
             Ok(text) => ("ok", text),
             Err(error) => ("FAIL", format!("{error:#}")),
         };
-        writeln!(io::stdout(), "{mark:4}  {subject:13}  {text}")
+        writeln!(io::stdout(), "{mark:4}  {subject:19}  {text}")
     }
 }

@@ -32,6 +32,7 @@ pub struct Lab {
     pub settle: Seconds,
     pub boot_timeout: Seconds,
     pub give_up_after: Seconds,
+    pub direct_wqe: bool,
     pub waive: Waivers,
     #[serde(skip)]
     pub faults: FaultFile,
@@ -47,6 +48,7 @@ impl Default for Lab {
             settle: Seconds(Duration::from_secs(1)),
             boot_timeout: Seconds(Duration::from_secs(300)),
             give_up_after: Seconds(Duration::from_secs(3)),
+            direct_wqe: false,
             waive: Waivers::default(),
             faults: FaultFile::default(),
         }
@@ -140,6 +142,10 @@ impl Lab {
             "{listed} guests are listed, but the options ask for {count}"
         );
         self.guests.resize(count, self.guests[0].clone());
+        ensure!(
+            !self.direct_wqe || self.models().contains(&Model::Hip09),
+            "the lab file asks for direct WQEs, which only hip09 has"
+        );
         self.check_link_layer()?;
         self.fabric().place(&self.guests).map(drop)
     }

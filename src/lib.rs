@@ -1,6 +1,7 @@
 //! Everything in vrnic that does I/O: the command line, the vfio-user server, and the testbed that
 //! boots guests and judges a run.
 
+pub mod architecture;
 pub mod cli;
 pub mod models;
 pub mod server;

@@ -8,7 +8,10 @@ use connectx::{ConnectX, LinkLayer};
 use firmware_model::Card;
 use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Vocabulary;
+use hns::{Hns, Revision};
 use tavor::{Generation, InfiniHost};
+
+use crate::architecture::Architecture;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Model {
@@ -18,6 +21,8 @@ pub enum Model {
     Arbel,
     Bcm57414,
     Bcm57508,
+    Hip08,
+    Hip09,
     SoftRoce,
 }
 
@@ -29,6 +34,8 @@ impl Model {
         Self::Arbel,
         Self::Bcm57414,
         Self::Bcm57508,
+        Self::Hip08,
+        Self::Hip09,
         Self::SoftRoce,
     ];
 
@@ -40,6 +47,8 @@ impl Model {
             Self::Arbel => "arbel",
             Self::Bcm57414 => "bcm57414",
             Self::Bcm57508 => "bcm57508",
+            Self::Hip08 => "hip08",
+            Self::Hip09 => "hip09",
             Self::SoftRoce => "soft-roce",
         }
     }
@@ -52,6 +61,8 @@ impl Model {
             Self::Arbel => "Mellanox InfiniHost III MT25208, mem-free, DDR InfiniBand",
             Self::Bcm57414 => "Broadcom NetXtreme-E BCM57414, 25 GbE, RoCE v1 and v2",
             Self::Bcm57508 => "Broadcom NetXtreme-E BCM57508, 100 GbE, RoCE v1 and v2",
+            Self::Hip08 => "HiSilicon HIP08, 25 GbE, RoCE v1 and v2, for arm64 guests",
+            Self::Hip09 => "HiSilicon HIP09, 25 GbE, RoCE v1 and v2, for arm64 guests",
             Self::SoftRoce => "Linux's software RoCE v2 over virtio-net: an independent peer",
         }
     }
@@ -72,6 +83,14 @@ impl Model {
             .is_none_or(|card| card.identity().express.is_some())
     }
 
+    /// That of its guests. Debian builds HiSilicon's drivers only for arm64.
+    pub fn architecture(self) -> Architecture {
+        match self {
+            Self::Hip08 | Self::Hip09 => Architecture::Arm64,
+            _ => Architecture::X86_64,
+        }
+    }
+
     pub fn guest_modules(self) -> &'static [&'static str] {
         match self {
             Self::Connectx5 => &["mlx5_core", "mlx5_ib"],
@@ -80,6 +99,7 @@ impl Model {
                 &["ib_mthca", "ib_uverbs", "ib_ipoib", "ib_umad", "rdma_ucm"]
             }
             Self::Bcm57414 | Self::Bcm57508 => &["bnxt_en", "bnxt_re"],
+            Self::Hip08 | Self::Hip09 => &["hclge", "hns3", "hns_roce_hw_v2"],
             Self::SoftRoce => &["virtio_net", "rdma_rxe"],
         }
     }
@@ -105,6 +125,8 @@ impl Model {
             Self::Arbel => Box::new(InfiniHost::new(mac, Generation::Arbel)),
             Self::Bcm57414 => Box::new(NetXtreme::new(mac, Chip::Bcm57414)),
             Self::Bcm57508 => Box::new(NetXtreme::new(mac, Chip::Bcm57508)),
+            Self::Hip08 => Box::new(Hns::new(mac, Revision::Hip08)),
+            Self::Hip09 => Box::new(Hns::new(mac, Revision::Hip09)),
             Self::SoftRoce => return None,
         })
     }

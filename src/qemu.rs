@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::process::Command;
 
+use crate::architecture::Architecture;
 use crate::image::{self, Cache, Images, Part};
 use crate::lab::Guest;
 use crate::server::Node;
@@ -20,8 +21,7 @@ const OLDEST_VERSION: (u32, u32) = (10, 1);
 /// A reply that comes after QEMU's timeout breaks the link for good, so it is set past any run's.
 const MESSAGE_TIMEOUT_MS: u32 = 2_000_000_000;
 
-const KERNEL_ARGUMENTS: [&str; 8] = [
-    "console=ttyS0",
+const KERNEL_ARGUMENTS: [&str; 7] = [
     // Verdicts are read from the console, so nothing in the guest may quieten it.
     "ignore_loglevel",
     "printk.time=1",
@@ -35,6 +35,7 @@ const KERNEL_ARGUMENTS: [&str; 8] = [
     "mitigations=off",
 ];
 
+#[derive(Clone)]
 pub struct Qemu {
     pub program: PathBuf,
     pub version: String,
@@ -42,21 +43,23 @@ pub struct Qemu {
 
 impl Qemu {
     /// The user's own QEMU if there is one, or else the cache's.
-    pub async fn get(cache: &Cache) -> Result<Self> {
-        if let Some(own) = Self::own().await? {
+    pub async fn get(cache: &Cache, architecture: Architecture) -> Result<Self> {
+        if let Some(own) = Self::own(architecture).await? {
             return Ok(own);
         }
-        let entry = cache.get(Part::Qemu).await?;
-        Self::check(entry.folder.join(image::QEMU_PROGRAM)).await
+        let entry = cache.get(Part::Qemu(architecture)).await?;
+        Self::check(entry.folder.join(architecture.qemu_program())).await
     }
 
-    pub async fn own() -> Result<Option<Self>> {
-        let Some(program) = env::var_os("VRNIC_QEMU").filter(|name| !name.is_empty()) else {
+    pub async fn own(architecture: Architecture) -> Result<Option<Self>> {
+        let variable = architecture.qemu_variable();
+        let Some(program) = env::var_os(variable).filter(|name| !name.is_empty()) else {
             return Ok(None);
         };
         let qemu = Self::check(program.into()).await;
-        qemu.map(Some)
-            .context("VRNIC_QEMU names no usable QEMU; unset it and vrnic fetches one")
+        qemu.map(Some).with_context(|| {
+            format!("{variable} names no usable QEMU; unset it and vrnic fetches one")
+        })
     }
 
     async fn check(program: PathBuf) -> Result<Self> {
@@ -149,19 +152,31 @@ impl Arguments {
         let Guest {
             vcpus, memory_mib, ..
         } = *machine.guest;
-        let (accelerator, cpu) = match machine.accelerator {
-            Accelerator::Kvm => ("kvm", "host"),
-            Accelerator::Tcg => ("tcg", "max"),
+        let &Images {
+            architecture,
+            ref root,
+            ref kernel,
+        } = machine.images;
+        let (accelerator, cpu) = match (architecture, machine.accelerator) {
+            // The newest processors are slow to emulate, for their pointer authentication and SVE.
+            (Architecture::Arm64, _) => ("tcg", "neoverse-n1"),
+            (_, Accelerator::Kvm) => ("kvm", "host"),
+            (_, Accelerator::Tcg) => ("tcg", "max"),
         };
-        let Images { root, kernel } = machine.images;
         let root_disk = escape(&root.folder.join(image::ROOT_DISK));
         let modules_disk = escape(&kernel.folder.join(image::MODULES_DISK));
-        let mut kernel_arguments = KERNEL_ARGUMENTS.to_vec();
+        let console = format!("console={}", architecture.console());
+        let mut kernel_arguments = [&[&*console], &KERNEL_ARGUMENTS[..]].concat();
         kernel_arguments.extend(machine.extra_kernel_arguments);
 
         self.0
             .extend(["-nodefaults", "-no-user-config"].map(String::from));
-        self.add("-machine", "q35,sata=off,smbus=off,i8042=off")
+        let unused = if architecture == Architecture::X86_64 {
+            ",sata=off,smbus=off,i8042=off"
+        } else {
+            ""
+        };
+        self.add("-machine", format!("{}{unused}", architecture.machine()))
             .add("-accel", accelerator)
             .add("-cpu", cpu)
             // With room for only one CPU, TCG's atomic instructions are not atomic on the host.
@@ -198,7 +213,8 @@ impl Arguments {
     /// Connects the guest to its node of the lab.
     pub fn attach(&mut self, node: &Node, memory_mib: u32) -> &mut Self {
         let socket = json!({"type": "unix", "path": node.socket});
-        self.add("-machine", "q35,memory-backend=vrnic-memory")
+        let machine = node.model.architecture().machine();
+        self.add("-machine", format!("{machine},memory-backend=vrnic-memory"))
             .add("-m", format!("{memory_mib}M"))
             .add(
                 "-object",

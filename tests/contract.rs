@@ -351,3 +351,35 @@ mod mlx5 {
         assert_tripped(&mut lab, Check::UnadvertisedCapability, "log_max_qp", true);
     }
 }
+
+mod netxtreme {
+    use bnxt::defs::*;
+
+    use super::*;
+
+    #[test]
+    fn a_dead_queue_is_rung() {
+        const FIRST_PAGE: u64 = 0x10000;
+        let mut lab = lab_with(Model::Bcm57508);
+        let doorbell = Doorbell::default().with_kind(DoorbellType::SQ).with_xid(9);
+        lab.write_bar(0, 2, FIRST_PAGE, &doorbell.0);
+        assert_tripped(&mut lab, Check::DeadDoorbell, "QP 0x9", true);
+    }
+}
+
+mod hisilicon {
+    use hns::defs::*;
+
+    use super::*;
+
+    #[test]
+    fn a_dead_queue_is_rung() {
+        const DOORBELL: u64 = 0x230;
+        let mut lab = lab_with(Model::Hip08);
+        let doorbell = Doorbell::default()
+            .with_cmd(DoorbellCommand::CQ)
+            .with_tag(9);
+        lab.write_bar(0, 2, DOORBELL, &doorbell.0);
+        assert_tripped(&mut lab, Check::DeadDoorbell, "CQ 0x9", true);
+    }
+}

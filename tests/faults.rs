@@ -40,12 +40,7 @@ fn bnxt_ignores_a_debug_buffer_of_no_type() {
     example("bcm57508", "bnxt-debug-buffer-type");
 }
 
-#[test]
-fn rc_survives_a_bad_wire() {
-    example("connectx5,connectx5", "bad-wire");
-}
-
-/// These wait out drivers' timeouts, so only `./dev test --full` runs them.
+/// These take long or wait out drivers' timeouts, so only `./dev test --full` runs them.
 mod slow {
     use super::*;
 
@@ -72,6 +67,11 @@ mod slow {
     #[test]
     fn mthca_unwinds_when_doorbells_are_ignored() {
         example("arbel", "mthca-deaf-doorbells");
+    }
+
+    #[test]
+    fn rc_survives_a_bad_wire() {
+        example("connectx5,connectx5", "bad-wire");
     }
 
     #[test]
@@ -142,6 +142,41 @@ mod slow {
           - {name: b, guest: 0, after: RX-buffer-error, when: {completion: RX_L2}, nth: 1, then: {set: {buffer_error: 1}}}";
         let run = Run::on("bcm57414").kernel(&matrix::kernel()).guests(2);
         run.faults(rules).checks("fault-cases.sh bnxt-bad-receives");
+    }
+
+    #[test]
+    fn hns_survives_an_overflow_of_a_cq_that_is_being_destroyed() {
+        example("hip08", "hns-late-cq-overflow");
+    }
+
+    #[test]
+    fn hns_recovers_from_a_reset_with_thousands_of_objects() {
+        example("hip09", "hns-reset-with-objects");
+    }
+
+    #[test]
+    fn hns_stays_responsive_in_a_completion_storm() {
+        example("hip09", "hns-completion-storm");
+    }
+
+    #[test]
+    fn hip08_recovers_from_each_reset_under_traffic() {
+        example("hip08,hip08", "hns-reset");
+    }
+
+    #[test]
+    fn hip09_recovers_from_each_reset_under_traffic() {
+        example("hip09,hip09", "hns-reset");
+    }
+
+    #[test]
+    fn hip08_meets_each_of_its_faults() {
+        surface("hip08", "hns");
+    }
+
+    #[test]
+    fn hip09_meets_each_of_its_faults() {
+        surface("hip09", "hns");
     }
 
     #[test]

@@ -32,8 +32,10 @@ mod with_iommu {
 
 fn kill_and_restart(config: &str, flags: &[&str]) {
     let lab = Lab::serve();
+    let model = format!("VRNIC_TEST_MODELS={}", matrix::model());
+    let kernel = format!("VRNIC_TEST_KERNEL={}", matrix::kernel());
     let boot = |config, node: usize, role: &[&str]| {
-        let command = [&["bash", "own-qemu.sh"], role].concat();
+        let command = [&["env", &model, &kernel, "bash", "own-qemu.sh"], role].concat();
         lab.boot(config, node, &lab.attachments[node], &command)
     };
     let peer = boot("guest.sh", 1, &["peer"]);
@@ -88,7 +90,7 @@ struct Lab {
 
 impl Lab {
     fn serve() -> Self {
-        let (toolbox, out) = (toolbox(), TempDir::new().unwrap());
+        let (toolbox, out) = (toolbox(&matrix::model()), TempDir::new().unwrap());
         let mut serve = vrnic();
         serve.args(["serve", "--device", &matrix::model(), "--guests", "2"]);
         // A killed server leaves its sockets behind.
@@ -120,6 +122,8 @@ impl Lab {
             .env("KERNEL", value_of("-kernel"))
             .env("INITRD", value_of("-initrd"))
             .env("DISK", value_of("-drive").split_once("file=").unwrap().1)
+            .env("CPU", value_of("-cpu"))
+            .env("CONSOLE", matrix::architecture(&matrix::model()).console())
             // These checks go by elapsed time, and misfire on a busy host.
             .env("APPEND", "no_timer_check tsc=reliable")
             .args(attachment)

@@ -2,24 +2,33 @@
 
 mod common;
 
-use std::fs;
+use std::{fs, thread};
 
 use common::{Run, matrix, repository};
 
 #[test]
 fn the_suite_gives_its_expected_results() {
     let (model, kernel) = (matrix::model(), matrix::kernel());
-    let run = Run::in_matrix().share("tests/rdma_core");
-    let outcome = run
-        .script("echo \"# Taken on Linux $(uname -r)\"; ./run_suite.py")
-        .passes();
+    let run_half = |half| {
+        let script =
+            format!("echo \"# Taken on Linux $(uname -r)\"; SHARE={half}/2 ./run_suite.py");
+        Run::in_matrix()
+            .share("tests/rdma_core")
+            .script(&script)
+            .passes()
+    };
+    let outcomes = thread::scope(|scope| {
+        let halves = [1, 2].map(|half| scope.spawn(move || run_half(half)));
+        halves.map(|half| half.join().unwrap())
+    });
 
-    let output = outcome.output(0);
+    let output = outcomes[0].output(0) + &outcomes[1].output(0);
     let results = output
         .lines()
         .filter_map(|line| line.strip_prefix("result\t"));
-    let found: Vec<_> = output.lines().take(1).chain(results).collect();
-    let found_file = outcome.file("results.tsv");
+    let mut found: Vec<_> = output.lines().take(1).chain(results).collect();
+    found[1..].sort();
+    let found_file = outcomes[0].file("results.tsv");
     fs::write(&found_file, found.join("\n") + "\n").unwrap();
 
     let expected_file = repository(&format!("tests/rdma_core/{model}-{kernel}.tsv"));

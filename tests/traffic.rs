@@ -51,6 +51,33 @@ mod with_fast_registration {
     }
 }
 
+mod with_hop_tables {
+    /// A rule that never fires fails the run, so these prove that each depth was reached.
+    #[test]
+    fn requests_of_32_sges_and_regions_of_each_depth_carry_data() {
+        let rule = |hops| {
+            let filter = format!("{{mpt.pbl_hop_num: {hops}, mpt.rr_en: 1, mpt.lw_en: 0}}");
+            format!(
+                "{{name: hops-{hops}, when: {{command: CREATE_MPT}}, where: {filter}, then: {{delay: 0}}}}"
+            )
+        };
+        let rules = format!("rules: [{}]", [0, 1, 2, 3].map(rule).join(", "));
+        super::two_guests().faults(&rules).checks("limits.sh");
+    }
+}
+
+mod with_direct_wqe {
+    #[test]
+    fn data_goes_by_direct_wqes() {
+        // The offset is that of the last word of a request for QP1.
+        let rules = "rules: [{name: direct, when: {write: QP_DOORBELL}, where: {offset: 0x10038}, nth: 1, then: {delay: 0}}]";
+        super::two_guests()
+            .lab("direct_wqe: true")
+            .faults(rules)
+            .checks("unlike-peers.sh");
+    }
+}
+
 mod with_roce {
     use super::*;
     use common::capture::{assert_well_formed, values};
@@ -85,7 +112,7 @@ mod with_roce {
             if_it_has("atomics", &[18, 19, 20]),
             if_it_has("uc", &[32, 33, 34, 36]),
         );
-        let opcodes = [&reliable, atomics, uc_sends, &[100]].concat();
+        let opcodes = [&reliable, atomics, uc_sends, if_it_has("ud", &[100])].concat();
 
         let outcome = two_guests().flag("--pcap").checks("gids.sh");
         let capture = outcome.file("wire.pcapng");
@@ -97,7 +124,8 @@ mod with_roce {
             "vlan && !udp",
             "vlan && udp && ip",
         ] {
-            let found = values(&capture, kind, "infiniband.bth.opcode");
+            let filter = format!("{kind} && !infiniband.mad");
+            let found = values(&capture, &filter, "infiniband.bth.opcode");
             assert_eq!(found, opcodes, "{kind}");
         }
         let requests = values(&capture, "infiniband.cm.req", "frame.number");

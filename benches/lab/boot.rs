@@ -1,5 +1,6 @@
 //! How much longer a whole lab takes than one bare guest.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::process::Command;
 use std::time::Instant;
 
@@ -12,14 +13,16 @@ const MOST_BARE_BOOTS: f64 = 4.0;
 
 pub fn compare(options: &Options) -> Result<()> {
     let kernel = ["--kernel", &options.kernel];
-    // This also warms the cache.
-    let mut describe = vrnic();
-    describe.args(["image", "command"]).args(kernel);
-    let line = String::from_utf8(describe.args(["--", "true"]).output()?.stdout)?;
-    ensure!(!line.is_empty(), "vrnic gave no command line");
-    let bare = seconds(Command::new("sh").args(["-c", &line]), options)?;
-
+    let mut bare_boots = HashMap::new();
     for card in options.models().filter(|model| model.is_card()) {
+        let architecture = card.architecture().to_string();
+        let bare = match bare_boots.entry(architecture) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let bare = bare_boot(new.key(), options)?;
+                *new.insert(bare)
+            }
+        };
         let mut lab = vrnic();
         lab.args(["run", "--device", card.name(), "--guests", "2"]);
         let lab = seconds(lab.args(kernel).args(["--", "true"]), options)?;
@@ -31,6 +34,16 @@ pub fn compare(options: &Options) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn bare_boot(architecture: &str, options: &Options) -> Result<f64> {
+    // This also warms the cache.
+    let mut describe = vrnic();
+    describe.args(["image", "command", "--arch", architecture]);
+    describe.args(["--kernel", &options.kernel, "--", "true"]);
+    let line = String::from_utf8(describe.output()?.stdout)?;
+    ensure!(!line.is_empty(), "vrnic gave no command line");
+    seconds(Command::new("sh").args(["-c", &line]), options)
 }
 
 fn seconds(command: &mut Command, options: &Options) -> Result<f64> {

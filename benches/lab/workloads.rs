@@ -71,9 +71,13 @@ impl Workload {
         }
     }
 
-    /// One card's driver has no atomics.
+    /// One card's driver has no atomics, and another gives programs no UD.
     pub fn runs_on(&self, model: &str) -> bool {
-        self.verb != Atomic || model != Model::Bcm57414.name()
+        match self.verb {
+            Atomic => model != Model::Bcm57414.name(),
+            UdSend => model != Model::Hip08.name(),
+            _ => true,
+        }
     }
 
     pub fn name(&self) -> String {

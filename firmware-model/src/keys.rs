@@ -153,14 +153,15 @@ impl Keys {
         }
     }
 
-    /// Adds a key with no translation entries yet. `false` if it exists or the table is full.
-    pub fn insert_at(&mut self, index: u32, key: Key, is_physical: bool) -> bool {
-        let translation = if is_physical {
-            Translation::Physical
-        } else {
-            Translation::Pages(Vec::new())
-        };
-        self.table.insert_at(index, (key, translation))
+    /// `false` if the key exists, or there is no room for it.
+    pub fn insert_at(&mut self, index: u32, key: Key, translation: Translation) -> bool {
+        let entries = self.entries + translation.entries();
+        let is_added =
+            entries <= Self::MOST_ENTRIES && self.table.insert_at(index, (key, translation));
+        if is_added {
+            self.entries = entries;
+        }
+        is_added
     }
 
     /// Returns the new key's index, or `None` if the table is full.

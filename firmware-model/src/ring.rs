@@ -56,6 +56,17 @@ impl Ring {
         index >> self.log_entries & 1 == 1
     }
 
+    pub fn pages(&self) -> impl Iterator<Item = u64> {
+        self.buffer.pages.iter().copied()
+    }
+
+    /// The bus address of the byte that is `skip` bytes into entry `index`.
+    #[inline]
+    pub fn address(&self, index: u32, skip: usize) -> u64 {
+        let first = self.ranges(index, skip, 1).next();
+        first.map_or(0, |(address, _)| address)
+    }
+
     /// The bus ranges of `len` bytes from `skip` bytes into entry `index`. They may wrap.
     #[inline]
     pub fn ranges(

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 
 use super::Usage;
+use crate::architecture::Architecture;
 use crate::guest::{Input, Settings, Terminal};
 use crate::host::Interrupts;
 use crate::image::{Cache, Part, digest};
@@ -23,6 +24,9 @@ pub enum Action {
         #[arg(long, value_name = "6.12|latest", value_delimiter = ',')]
         #[arg(default_value = "6.12")]
         kernel: Vec<Kernel>,
+        /// The guests' architectures
+        #[arg(long, value_delimiter = ',', default_value = "x86-64")]
+        arch: Vec<Architecture>,
     },
     /// Show each part's version and files
     List,
@@ -37,6 +41,9 @@ pub struct CommandOptions {
     /// Load this model's drivers and wait for its port [default: no card]
     #[arg(long, value_name = "MODEL")]
     device: Option<Model>,
+    /// The guest's architecture [default: the model's, or else x86-64]
+    #[arg(long, conflicts_with = "device")]
+    arch: Option<Architecture>,
     /// The guest's number, which gives it its addresses
     #[arg(long, value_name = "N", default_value_t = 0)]
     node: usize,
@@ -68,15 +75,20 @@ impl Action {
         let cache = Cache::locate()?;
         let mut interrupts = Interrupts::catch()?;
         match self {
-            Self::Build { kernel: kernels } => {
-                interrupts.or(Qemu::get(&cache)).await?;
-                for kernel in kernels {
-                    interrupts.or(cache.images(kernel)).await?;
+            Self::Build {
+                kernel: kernels,
+                arch,
+            } => {
+                for architecture in arch {
+                    interrupts.or(Qemu::get(&cache, architecture)).await?;
+                    for &kernel in &kernels {
+                        interrupts.or(cache.images(architecture, kernel)).await?;
+                    }
                 }
             }
             Self::List => {}
             Self::Update => {
-                for part in Part::ALL {
+                for part in Part::all() {
                     if cache.find(part).is_some() {
                         interrupts.or(cache.update(part)).await?;
                     }
@@ -93,7 +105,7 @@ impl Action {
 
 fn list(cache: &Cache) -> io::Result<()> {
     let mut stdout = io::stdout();
-    for part in Part::ALL {
+    for part in Part::all() {
         let Some(entry) = cache.find(part) else {
             writeln!(stdout, "{part}: not built")?;
             continue;
@@ -112,14 +124,18 @@ impl CommandOptions {
             let rule = anyhow!("--node must be less than --guests, which is at most {MAX_GUESTS}");
             return Err(Usage(rule).into());
         }
-        let qemu = interrupts.or(Qemu::get(cache)).await?;
-        let images = interrupts.or(cache.images(self.kernel)).await?;
-        let choice = self.accel;
-        let accelerator = choice.decide(cache, &qemu, self.kernel, interrupts).await?;
+        let architecture = self.device.map(Model::architecture).or(self.arch);
+        let architecture = architecture.unwrap_or_default();
+        let qemu = interrupts.or(Qemu::get(cache, architecture)).await?;
+        let images = interrupts
+            .or(cache.images(architecture, self.kernel))
+            .await?;
+        let guests = [(architecture, &qemu, self.kernel)];
+        let accelerator = self.accel.decide(cache, guests, interrupts).await?;
 
         let input = match self.command.as_slice() {
             [] => Input::Terminal(Terminal {
-                device: "/dev/ttyS0",
+                device: architecture.console(),
                 kind: "vt100".to_owned(),
                 rows: 0,
                 columns: 0,

@@ -55,9 +55,10 @@ enum Cli {
 
 const ENVIRONMENT: &str = "\
 Environment:
-  VRNIC_CACHE  The cache folder [default: ~/.cache/vrnic]
-  VRNIC_QEMU   Your own qemu-system-x86_64, 10.1 or later
-  VRNIC_LOG    What to log, such as info [default: warn]";
+  VRNIC_CACHE       The cache folder [default: ~/.cache/vrnic]
+  VRNIC_QEMU        Your own qemu-system-x86_64, 10.1 or later
+  VRNIC_QEMU_ARM64  Your own qemu-system-aarch64, 10.1 or later
+  VRNIC_LOG         What to log, such as info [default: warn]";
 
 const RUN_EXAMPLES: &str = "\
 Examples:

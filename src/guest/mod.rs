@@ -67,6 +67,7 @@ pub enum Input {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terminal {
+    /// Its name in `/dev`.
     pub device: &'static str,
     pub kind: String,
     /// 0 when unknown.

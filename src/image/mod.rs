@@ -15,45 +15,58 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use sha2::{Digest, Sha256};
 
 pub use self::build::TOOLS;
+use crate::architecture::Architecture;
 use crate::host::say;
 use crate::lab::Kernel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
-    Qemu,
-    Root,
-    Kernel(Kernel),
+    Qemu(Architecture),
+    Root(Architecture),
+    Kernel(Architecture, Kernel),
 }
 
 impl Part {
-    pub const ALL: [Self; 4] = [
-        Self::Qemu,
-        Self::Root,
-        Self::Kernel(Kernel::Stable),
-        Self::Kernel(Kernel::Latest),
-    ];
+    pub fn all_for(architecture: Architecture) -> [Self; 4] {
+        [
+            Self::Qemu(architecture),
+            Self::Root(architecture),
+            Self::Kernel(architecture, Kernel::Stable),
+            Self::Kernel(architecture, Kernel::Latest),
+        ]
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Architecture::ALL.into_iter().flat_map(Self::all_for)
+    }
+
+    fn architecture(self) -> Architecture {
+        let (Self::Qemu(it) | Self::Root(it) | Self::Kernel(it, _)) = self;
+        it
+    }
 
     /// The bash script that builds this part.
     fn recipe(self) -> String {
-        let (arguments, script) = match self {
-            Self::Qemu => ("", include_str!("recipes/qemu.sh")),
-            Self::Root => ("", include_str!("recipes/root.sh")),
-            Self::Kernel(Kernel::Stable) => ("''", include_str!("recipes/kernel.sh")),
-            Self::Kernel(Kernel::Latest) => (
-                "'src:linux src:linux-signed-amd64 src:linux-base'",
+        let architecture = self.architecture().debian_name();
+        let (argument, script) = match self {
+            Self::Qemu(it) => (it.qemu_program(), include_str!("recipes/qemu.sh")),
+            Self::Root(_) => ("", include_str!("recipes/root.sh")),
+            Self::Kernel(_, Kernel::Stable) => ("", include_str!("recipes/kernel.sh")),
+            Self::Kernel(_, Kernel::Latest) => (
+                "src:linux src:linux-signed-* src:linux-base",
                 include_str!("recipes/kernel.sh"),
             ),
         };
         let common = include_str!("recipes/common.sh");
-        format!("set -- {arguments}\n{common}{script}")
+        format!("set -- {architecture} '{argument}'\n{common}{script}")
     }
 
     /// The files that it takes to start QEMU by hand.
-    pub fn files(self) -> &'static [&'static str] {
+    pub fn files(self) -> Vec<&'static str> {
         match self {
-            Self::Qemu => &[QEMU_PROGRAM],
-            Self::Root => &[ROOT_DISK],
-            Self::Kernel(_) => &[KERNEL_IMAGE, MODULES_DISK],
+            Self::Qemu(architecture) => vec![architecture.qemu_program()],
+            Self::Root(_) => vec![ROOT_DISK],
+            Self::Kernel(..) => vec![KERNEL_IMAGE, MODULES_DISK],
         }
     }
 }
@@ -61,14 +74,17 @@ impl Part {
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Qemu => f.write_str("qemu"),
-            Self::Root => f.write_str("root"),
-            Self::Kernel(kernel) => write!(f, "kernel-{kernel}"),
+            Self::Qemu(_) => f.write_str("qemu"),
+            Self::Root(_) => f.write_str("root"),
+            Self::Kernel(_, kernel) => write!(f, "kernel-{kernel}"),
+        }?;
+        match self.architecture() {
+            Architecture::X86_64 => Ok(()),
+            other => write!(f, "-{other}"),
         }
     }
 }
 
-pub const QEMU_PROGRAM: &str = "qemu-system-x86_64";
 pub const ROOT_DISK: &str = "root.ext4";
 pub const KERNEL_IMAGE: &str = "vmlinuz";
 pub const MODULES_DISK: &str = "modules.ext4";
@@ -82,6 +98,7 @@ pub struct Entry {
 
 /// The parts that one guest boots from.
 pub struct Images {
+    pub architecture: Architecture,
     pub root: Entry,
     pub kernel: Entry,
 }
@@ -143,10 +160,16 @@ impl Cache {
         }
     }
 
-    pub async fn images(&self, kernel: Kernel) -> Result<Images> {
-        let (root, kernel) =
-            tokio::try_join!(self.get(Part::Root), self.get(Part::Kernel(kernel)))?;
-        Ok(Images { root, kernel })
+    pub async fn images(&self, architecture: Architecture, kernel: Kernel) -> Result<Images> {
+        let (root, kernel) = tokio::try_join!(
+            self.get(Part::Root(architecture)),
+            self.get(Part::Kernel(architecture, kernel))
+        )?;
+        Ok(Images {
+            architecture,
+            root,
+            kernel,
+        })
     }
 
     /// Builds the part from today's packages, and removes what other recipes made of it.

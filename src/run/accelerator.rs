@@ -7,10 +7,11 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::output::Printer;
 use super::{Plan, Testbed, Work};
+use crate::architecture::Architecture;
 use crate::evidence::Evidence;
 use crate::host::{Interrupts, say};
 use crate::image::{Cache, digest};
@@ -42,13 +43,20 @@ pub enum Choice {
 }
 
 impl Choice {
+    /// For guests of these architectures, of which only the host's own can use KVM.
     pub async fn decide(
         self,
         cache: &Cache,
-        qemu: &Qemu,
-        kernel: Kernel,
+        guests: impl IntoIterator<Item = (Architecture, &Qemu, Kernel)>,
         interrupts: &mut Interrupts,
     ) -> Result<Accelerator> {
+        let Some((_, qemu, kernel)) = guests.into_iter().find(|it| it.0.is_native()) else {
+            ensure!(
+                !matches!(self, Self::Kvm),
+                "KVM cannot run arm64 guests on this host"
+            );
+            return Ok(Accelerator::Tcg);
+        };
         let use_kvm = match self {
             Self::Tcg => false,
             Self::Kvm => open_kvm().map(|()| true)?,
@@ -78,7 +86,9 @@ pub async fn try_kvm(
     kernel: Kernel,
     interrupts: &mut Interrupts,
 ) -> Result<Option<String>> {
-    let images = [interrupts.or(cache.images(kernel)).await?];
+    let images = interrupts
+        .or(cache.images(Architecture::X86_64, kernel))
+        .await?;
     say("trying whether KVM works on this host");
     let plan = Plan {
         lab: Lab {
@@ -95,8 +105,7 @@ pub async fn try_kvm(
     };
     let testbed = Testbed {
         plan: &plan,
-        qemu,
-        images: &images,
+        parts: &[(qemu.clone(), images)],
         accelerator: Accelerator::Kvm,
         evidence: &Evidence::temporary(None)?,
         printer: Printer::discarding(),

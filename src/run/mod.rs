@@ -62,19 +62,24 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
 
     let outcome = async {
         let cache = Cache::locate()?;
-        let qemu = interrupts.or(Qemu::get(&cache)).await?;
-        let mut images = Vec::new();
+        let mut parts = Vec::new();
         for guest in &plan.lab.guests {
-            images.push(interrupts.or(cache.images(guest.kernel)).await?);
+            let architecture = guest.model.architecture();
+            let qemu = interrupts.or(Qemu::get(&cache, architecture)).await?;
+            parts.push((
+                qemu,
+                interrupts
+                    .or(cache.images(architecture, guest.kernel))
+                    .await?,
+            ));
         }
-        let kernel = plan.lab.guests[0].kernel;
-        let accelerator = choice
-            .decide(&cache, &qemu, kernel, &mut interrupts)
-            .await?;
+        let guests = plan.lab.guests.iter().zip(&parts);
+        let guests =
+            guests.map(|(guest, (qemu, images))| (images.architecture, qemu, guest.kernel));
+        let accelerator = choice.decide(&cache, guests, &mut interrupts).await?;
         let testbed = Testbed {
             plan: &plan,
-            qemu: &qemu,
-            images: &images,
+            parts: &parts,
             accelerator,
             evidence: &evidence,
             printer,
@@ -107,9 +112,8 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
 /// A plan, with everything that it takes to carry it out.
 struct Testbed<'a> {
     plan: &'a Plan,
-    qemu: &'a Qemu,
     /// For each guest.
-    images: &'a [Images],
+    parts: &'a [(Qemu, Images)],
     accelerator: Accelerator,
     evidence: &'a Evidence,
     printer: Printer,
@@ -118,8 +122,8 @@ struct Testbed<'a> {
 impl Testbed<'_> {
     async fn run(self, report: &mut Report, interrupts: &mut Interrupts) -> Result<()> {
         report.accelerator = Some(self.accelerator);
-        report.versions.qemu = Some(self.qemu.version.clone());
-        for (guest, images) in report.guests.iter_mut().zip(self.images) {
+        for (guest, (qemu, images)) in report.guests.iter_mut().zip(self.parts) {
+            report.versions.qemu = Some(qemu.version.clone());
             report.versions.image = Some(images.root.version.clone());
             guest.kernel = Some(images.kernel.version.clone());
         }
@@ -177,7 +181,7 @@ impl Testbed<'_> {
         events: UnboundedSender<(usize, vm::Event)>,
     ) -> Result<Vm> {
         let Plan { lab, share, .. } = self.plan;
-        let (guest, images) = (&lab.guests[index], &self.images[index]);
+        let (guest, (qemu, images)) = (&lab.guests[index], &self.parts[index]);
         let token = format!("{:016x}", RandomState::new().hash_one(index));
         let input = match (self.plan.work, index) {
             (Work::Shell, 0) => shell::input(),
@@ -214,7 +218,7 @@ impl Testbed<'_> {
 
         Vm::start(Launch {
             node: index,
-            qemu: self.qemu,
+            qemu,
             arguments,
             input,
             token: &token,

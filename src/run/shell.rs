@@ -18,7 +18,7 @@ pub fn input() -> Input {
     }
     let size = termios::tcgetwinsize(io::stdin()).ok();
     Input::Terminal(Terminal {
-        device: "/dev/hvc0",
+        device: "hvc0",
         kind: env::var("TERM").unwrap_or_else(|_| "vt100".into()),
         rows: size.map_or(0, |size| size.ws_row),
         columns: size.map_or(0, |size| size.ws_col),

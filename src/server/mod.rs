@@ -101,6 +101,7 @@ impl Server {
             trace: paths.trace.is_some(),
             seed: plan.faults.seed,
             command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
+            direct_wqe: plan.direct_wqe,
         });
         let (mut nodes, mut outlets) = (Vec::new(), Vec::new());
         let (mut cards, mut links) = (Vec::new(), Vec::new());

@@ -5,13 +5,21 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use vrnic::architecture::Architecture;
 
 use super::{Outcome, Run, matrix, repository, vrnic};
 
-/// A folder to share with guests: the scripts, and `verbs-check`.
-pub fn toolbox() -> TempDir {
+/// A folder to share with guests of these models: the scripts, and `verbs-check`.
+pub fn toolbox(models: &str) -> TempDir {
     let folder = copy_of("tests/guest");
-    fs::copy(compiled_checker(), folder.path().join("verbs-check")).unwrap();
+    for model in models.split(',') {
+        let (builder, machine) = match matrix::architecture(model) {
+            Architecture::X86_64 => ("soft-roce", "x86_64"),
+            Architecture::Arm64 => ("hip09", "aarch64"),
+        };
+        let place = folder.path().join(format!("verbs-check-{machine}"));
+        fs::copy(compiled_checker(builder), place).unwrap();
+    }
     folder
 }
 
@@ -32,13 +40,21 @@ fn copy_of(folder: &str) -> TempDir {
 }
 
 /// A guest compiles it, once for each version of the source and of the guest image.
-fn compiled_checker() -> PathBuf {
+fn compiled_checker(model: &str) -> PathBuf {
     const SOURCE: &str = "tests/guest/checker";
-    let images = vrnic().args(["image", "build"]).output().unwrap();
+    let architecture = matrix::architecture(model).to_string();
+    let images = vrnic()
+        .args(["image", "build", "--arch", &architecture])
+        .output()
+        .unwrap();
     assert!(images.status.success(), "{images:?}");
     let images = String::from_utf8(images.stdout).unwrap();
-    let root = images.lines().find(|line| line.starts_with("root:"));
-    let mut hash = Sha256::new_with_prefix(root.unwrap());
+    let mut hash = Sha256::new_with_prefix(&architecture);
+    let part = match matrix::architecture(model) {
+        Architecture::X86_64 => "root: ".into(),
+        other => format!("root-{other}: "),
+    };
+    hash.update(images.lines().find(|line| line.starts_with(&part)).unwrap());
     for file in files_in(SOURCE) {
         hash.update(fs::read(file).unwrap());
     }
@@ -47,7 +63,7 @@ fn compiled_checker() -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("verbs-check-{key:016x}"));
     if !program.exists() {
         let build = copy_of(SOURCE);
-        let run = Run::on("soft-roce").option("--share", build.path());
+        let run = Run::on(model).option("--share", build.path());
         run.command(["make"]).passes();
         fs::rename(build.path().join("verbs-check"), &program).unwrap();
     }
@@ -58,7 +74,7 @@ impl Run {
     /// Runs a script, with any arguments, in every guest. Each of its checks must pass, and so must the run.
     #[track_caller]
     pub fn checks(self, script: &str) -> Outcome {
-        let toolbox = toolbox();
+        let toolbox = toolbox(&self.models);
         let (models, kernel) = (self.models.clone(), matrix::kernel());
         let depth = if matrix::is_full() { "1" } else { "" };
         let outcome = self

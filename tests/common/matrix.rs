@@ -2,10 +2,17 @@
 
 use std::env;
 
+use vrnic::architecture::Architecture;
+use vrnic::models::Model;
+
 use super::Run;
 
 pub fn model() -> String {
     env::var("VRNIC_TEST_MODEL").unwrap_or_else(|_| "connectx5".into())
+}
+
+pub fn architecture(model: &str) -> Architecture {
+    model.parse::<Model>().unwrap().architecture()
 }
 
 pub fn kernel() -> String {

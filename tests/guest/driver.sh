@@ -8,6 +8,8 @@ card=$(realpath /sys/class/infiniband/*/device)
 # Sets $core and $upper, the modules that load_driver brings back.
 unload_driver() {
   core=$(basename "$(realpath "$card/driver/module")")
+  # HiSilicon's three drivers stand side by side on this one.
+  [[ $core != hns3 ]] || core=hnae3
   mapfile -t upper < <(ls "/sys/module/$core/holders")
   rmmod "${upper[@]}" "$core"
   [[ ! -e $card/driver ]]

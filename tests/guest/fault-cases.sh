@@ -38,7 +38,7 @@ mlx5-fatal-off-the-bus() {
 
 # crashes EVENT PATTERN...: guest 0's users see the event, and its kernel logs its recovery.
 crashes() {
-  local writes=(ib_write_bw --gid-index "$VRNIC_GID" --size 65536)
+  local writes=(ib_write_bw --gid-index "$VRNIC_GID" --size 65536 --duration 50 "${perftest_options[@]}")
   if ((VRNIC_NODE == 0)); then
     dmesg --clear
     "${writes[@]}" &
@@ -46,7 +46,8 @@ crashes() {
     eventually listens_or_ended $pid
     sees "$1" vrnic-barrier
     logged "${@:2}"
-    kill $pid
+    # It may have ended with its device.
+    kill $pid || true
   else
     vrnic-barrier
     fails_with 'Failed status 12' timeout "$patience" "${writes[@]}" "$VRNIC_PEER"
@@ -97,6 +98,35 @@ bnxt-bad-receives() {
     cause "${mark// /-}"
     ping -c 3 -i 0.2 -w "$patience" "$VRNIC_PEER"
     logged "$mark"
+  done
+}
+
+hns-late-cq-overflow() {
+  cause go
+  ./provoke.py objects 50
+  logged 'CQ 0x[0-9a-f]+ overflow'
+  moves_data
+}
+
+hns-reset-with-objects() {
+  dmesg --clear
+  ./provoke.py objects 2000 go
+  logged 'DESTROY_CQ failed|failed to destroy mpt' 'RoCE client reinit finished'
+  (($(dmesg | wc -l) < 300))
+  moves_data
+}
+
+hns-completion-storm() {
+  ./provoke.py hold-a-cq 12
+  grep 'hns.*ceq-0' /proc/interrupts | awk '{ print; exit $2 < 100 }'
+  moves_data
+}
+
+hns-reset() {
+  local kind
+  for kind in function:'PF reset requested' global:'global reset interrupt' imp:'IMP reset interrupt'; do
+    ((VRNIC_NODE != 0)) || vrnic-mark "${kind%:*}"
+    crashes DEVICE_FATAL "${kind#*:}" 'RoCE client reinit finished'
   done
 }
 

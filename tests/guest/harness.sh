@@ -7,6 +7,9 @@ failures=0
 server_node=0
 # Seconds after which a program counts as hung.
 patience=120
+# Without this, perftest 25.01 asks an hns card what only mlx5 can answer.
+perftest_options=()
+[[ ${VRNIC_DEV-} != hns_* ]] || perftest_options=(--no_ddp)
 
 is_full() { [[ -n ${VRNIC_TEST_FULL-} ]]; }
 is_loopback() { [[ $VRNIC_PEER == "$VRNIC_ADDR" ]]; }
@@ -52,10 +55,13 @@ can_run() {
   case $1 in
     uc-*) needs uc "$1" ;;
     *multicast*) needs multicast "$1" ;;
+    ud-*) needs ud "$1" ;;
     *fetch-add | *compare-swap | *atomic | *-to-add) needs atomics "$1" ;;
+    window-local-invalidate) needs windows "$1" && needs local_invalidation "$1" ;;
     window-*) needs windows "$1" ;;
     cq-overrun | communication-established) needs queue_events "$1" ;;
     last-wqe-reached) needs srq_errors "$1" ;;
+    cq-resize) needs cq_resize "$1" ;;
     sqd) needs sqd "$1" ;;
   esac
 }
@@ -118,7 +124,7 @@ same() { pair "$@" -- "$@" "$(server_address)"; }
 # perftest PROGRAM [OPTION...]: on InfiniBand it goes by LID.
 perftest() {
   is_infiniband || set -- "$@" --gid-index "$VRNIC_GID"
-  same "$@" --ib-dev "$VRNIC_DEV" --CPU-freq
+  same "$@" "${perftest_options[@]}" --ib-dev "$VRNIC_DEV" --CPU-freq
 }
 
 # find_gid TYPE PATTERN [NETDEV]: prints the index of the first GID whose text fits the pattern.

@@ -6,6 +6,8 @@ source ./harness.sh
 # ping compares what comes back, but only says so; and it makes up for lost packets with more.
 pings() {
   vrnic-barrier
+  # IPoIB keeps only three packets while it finds a path or connects.
+  ping -c 1 -w "$patience" "${@: -1}"
   ping -c 20 -i 0.01 -w "$patience" -p a5c3 "$@" | tee /tmp/output
   [[ $(</tmp/output) != *@(wrong|BAD|DUP|truncated)* ]]
   (($(grep -cE 'icmp_seq=([1-9]|1[0-9]|20) ttl' /tmp/output) == 20))
@@ -15,9 +17,10 @@ iperf() {
   pair iperf3 --server --one-off -- iperf3 --time 1 --client "$@"
 }
 
-# Both guests have the same file, so the receiver can compare.
+# Both guests make the same file, whatever their architectures, so the receiver can compare.
 tcp_data() {
-  local file=/usr/bin/python3
+  local file=/tmp/numbers
+  [[ -e $file ]] || seq 1000000 >$file
   pair sh -c "busybox nc -l -p 5000 </dev/null | cmp - $file" -- \
     bash -c "cat $file >/dev/tcp/$1/5000"
 }
@@ -57,6 +60,7 @@ if needs roce "Ethernet's tunnel offloads"; then
   check "TCP data in Geneve" tunnel_data 1 geneve id 7 noudpcsum
   check "TCP data in GRE" tunnel_data 2 gre key 7
   check "TCP data in IPIP" tunnel_data 3 ipip
+  check "TCP data in GRE with checksums" tunnel_data 4 gre key 8 csum
 fi
 if needs infiniband "IPoIB's connected mode"; then
   check "entering connected mode" use_connected_mode

@@ -5,8 +5,8 @@
 source ./harness.sh
 set -e
 
-tests=burst-send,burst-write,burst-read,rc-fetch-add,ud-send
-reads=(ib_read_bw -d "$VRNIC_DEV" -x "$VRNIC_GID" -F --run_infinitely --duration 1)
+tests=$(runnable burst-{send,write,read} rc-fetch-add ud-send)
+reads=(ib_read_bw -d "$VRNIC_DEV" -x "$VRNIC_GID" -F --run_infinitely --duration 1 "${perftest_options[@]}")
 
 domain=/sys/class/infiniband/$VRNIC_DEV/device/iommu_group/type
 if [[ ${2-} == iommu ]]; then
@@ -19,12 +19,12 @@ case $1 in
   peer)
     "${reads[@]}" &
     eventually listens_or_ended $!
-    ./verbs-check $tests
-    ./verbs-check $tests
+    ./verbs-check "$tests"
+    ./verbs-check "$tests"
     ;;
   victim)
-    ./verbs-check $tests "$VRNIC_PEER"
+    ./verbs-check "$tests" "$VRNIC_PEER"
     "${reads[@]}" "$VRNIC_PEER"
     ;;
-  heir) ./verbs-check $tests "$VRNIC_PEER" ;;
+  heir) ./verbs-check "$tests" "$VRNIC_PEER" ;;
 esac

@@ -8,10 +8,12 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 
 import pyverbs.enums as e
 from pyverbs.cq import CQ
 from pyverbs.device import Context
+from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
@@ -77,6 +79,27 @@ def late_reply():
     except PyverbsRDMAError as error:
         assert error.error_code == errno.EBUSY, error
     assert qp.query(e.IBV_QP_STATE)[0].qp_state == e.IBV_QPS_INIT
+
+
+def objects(count, *marks):
+    """Makes CQs and regions, and leaves the kernel to destroy them after the marks."""
+    context = open_device()
+    pd = PD(context)
+    made = [(CQ(context, 1), MR(pd, 1, 0)) for _ in range(int(count))]
+    for name in marks:
+        mark(name)
+    os._exit(0 if made else 1)
+
+
+def hold_a_cq(seconds):
+    """Keeps a CQ that is made after the mark, and must get its turn on the CPU meanwhile."""
+    context = open_device()
+    mark("go")
+    with CQ(context, 1):
+        for _ in range(int(seconds)):
+            started = time.monotonic()
+            time.sleep(1)
+            assert time.monotonic() - started < 5
 
 
 def pcie_error(port):

@@ -31,7 +31,7 @@ for events in "" --events; do
     [[ $kind != uc ]] || needs uc ibv_uc_pingpong || continue
     check "ibv_${kind}_pingpong $events" pingpong "ibv_${kind}_pingpong" -c -s 16385 $events
   done
-  check "ibv_ud_pingpong $events" pingpong ibv_ud_pingpong -c $events
+  needs ud ibv_ud_pingpong && check "ibv_ud_pingpong $events" pingpong ibv_ud_pingpong -c $events
   needs xrc ibv_xsrq_pingpong && check "ibv_xsrq_pingpong $events" pingpong ibv_xsrq_pingpong $events
 done
 
@@ -50,7 +50,7 @@ check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
 if is_full; then
   check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
   check "ib_send_bw with events" measures ib_send_bw --events
-  check "ib_send_lat, UD" measures ib_send_lat --connection UD
+  needs ud "ib_send_lat, UD" && check "ib_send_lat, UD" measures ib_send_lat --connection UD
   needs uc "ib_send_lat, UC" && check "ib_send_lat, UC" measures ib_send_lat --connection UC
   needs xrc "ib_send_lat, XRC" && check "ib_send_lat, XRC" measures ib_send_lat --connection XRC
 fi

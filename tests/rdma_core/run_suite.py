@@ -2,7 +2,8 @@
 """Runs rdma-core's own tests, unchanged, and prints one line for each.
 
 Each test has a process of its own, since one crash would end the stock runner.
-Arguments, if any, are parts of the names of the tests to run.
+Arguments, if any, are parts of the names of the tests to run. With SHARE=1/2 in the
+environment, it runs the first of every two of those.
 """
 
 import os
@@ -66,7 +67,8 @@ def run_apart(test):
 
 def main():
     wanted = sys.argv[1:] or [""]
-    for test in load_tests():
+    first, step = map(int, os.environ.get("SHARE", "1/1").split("/"))
+    for test in list(load_tests())[first - 1 :: step]:
         name = test.id().removeprefix("tests.")
         if any(part in name for part in wanted):
             print(f"result\t{name}\t{run_apart(test)}", flush=True)

@@ -182,7 +182,7 @@ impl Card for NetXtreme {
         let mut samples = queues::request_samples();
         samples.push(ethernet::request_sample());
         samples.extend(Completion::samples());
-        samples.extend(Message::samples());
+        samples.extend(command::samples());
         samples.extend(self.notices().map(|notice| Box::new(notice) as _));
         samples
     }

@@ -3,64 +3,30 @@
 use firmware_model::Context;
 use firmware_model::contract::{Check, Id};
 use firmware_model::memory::{DmaError, GuestMemory};
+use firmware_model::page_table::PageTable;
 
 use crate::defs::{Reason, Refusal, require};
 
 pub const PAGE_SHIFT: u8 = 12;
-/// The entries in one page of a table.
-const FAN_OUT: usize = 512;
 
-/// Where a buffer's pages are listed.
-#[derive(Clone, Copy)]
-pub struct PageTable {
-    /// With no levels, the buffer itself.
-    pub root: u64,
-    pub levels: u8,
-    pub page_shift: u8,
-}
-
-impl PageTable {
-    /// For a RoCE queue, whose page size is a code.
-    pub fn of_queue(root: u64, levels: u8, size_code: u8) -> Result<Self, Refusal> {
-        let page_shift = *[12, 13, 16, 21, 23, 30]
-            .get(usize::from(size_code))
-            .ok_or(Reason::BadParameter)?;
-        Ok(Self {
-            root,
-            levels,
-            page_shift,
-        })
-    }
-
-    /// The pages that hold the first `bytes` of the buffer.
-    pub fn pages(self, memory: &GuestMemory, bytes: u64) -> Result<Vec<u64>, Refusal> {
-        let count = bytes.div_ceil(1 << self.page_shift) as usize;
-        require(self.levels <= 2 && count <= FAN_OUT * FAN_OUT)?;
-        let pages = match self.levels {
-            0 => Ok((0..count as u64)
-                .map(|page| self.root.wrapping_add(page << self.page_shift))
-                .collect()),
-            1 => read_table(memory, self.root, count),
-            _ => read_table(memory, self.root, count.div_ceil(FAN_OUT)).and_then(|tables| {
-                let mut pages = Vec::with_capacity(count);
-                for table in tables {
-                    pages.extend(read_table(memory, table, FAN_OUT.min(count - pages.len()))?);
-                }
-                Ok(pages)
-            }),
-        };
-        Ok(pages.map_err(|_| Reason::BadParameter)?)
+/// Each table is one page.
+pub fn page_table(root: u64, levels: u8, page_shift: u8) -> PageTable {
+    PageTable {
+        root,
+        levels,
+        table_shift: PAGE_SHIFT,
+        page_shift,
     }
 }
 
-/// An entry's low bits are flags.
-fn read_table(memory: &GuestMemory, address: u64, count: usize) -> Result<Vec<u64>, DmaError> {
-    let mut entries = vec![[0; 8]; count];
-    memory.read(address, entries.as_flattened_mut())?;
-    Ok(entries
-        .into_iter()
-        .map(|entry| u64::from_le_bytes(entry) >> PAGE_SHIFT << PAGE_SHIFT)
-        .collect())
+/// For a RoCE queue, whose page size is a code.
+pub fn queue_table(root: u64, levels: u8, size_code: u8) -> Result<PageTable, Refusal> {
+    let page_shift = [12, 13, 16, 21, 23, 30].get(usize::from(size_code));
+    Ok(page_table(
+        root,
+        levels,
+        *page_shift.ok_or(Reason::BadParameter)?,
+    ))
 }
 
 /// A ring's entries of `STRIDE` bytes. Their number need not be a power of two.
@@ -73,7 +39,7 @@ pub struct Slots<const STRIDE: usize> {
 impl<const STRIDE: usize> Slots<STRIDE> {
     pub fn new(memory: &GuestMemory, table: PageTable, entries: u32) -> Result<Self, Refusal> {
         require((1..=1 << 17).contains(&entries))?;
-        let pages = table.pages(memory, u64::from(entries) * STRIDE as u64)?;
+        let pages = table.pages(memory, 0, u64::from(entries) * STRIDE as u64)?;
         Ok(Self {
             pages,
             page_shift: table.page_shift,

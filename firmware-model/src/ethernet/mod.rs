@@ -3,12 +3,14 @@
 mod headers;
 pub mod offload;
 mod port;
+mod send;
 pub mod tunnel;
 
 use std::fmt;
 
 pub use headers::{Headers, Ip, Transport};
 pub use port::{Cast, Direction, Port, Protocol};
+pub use send::Offloads;
 
 use crate::layout;
 use crate::layout::{Place, Value};

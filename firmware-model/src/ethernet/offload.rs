@@ -21,12 +21,12 @@ fn word(bytes: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([bytes[at], bytes[at + 1]])
 }
 
-fn set_word(bytes: &mut [u8], at: usize, value: u16) {
+pub(super) fn set_word(bytes: &mut [u8], at: usize, value: u16) {
     bytes[at..][..2].copy_from_slice(&value.to_be_bytes());
 }
 
 /// The ones' complement sum of big-endian words.
-fn sum(bytes: &[u8]) -> u16 {
+pub(super) fn sum(bytes: &[u8]) -> u16 {
     !Sum16BitWords::new()
         .add_slice(bytes)
         .ones_complement()

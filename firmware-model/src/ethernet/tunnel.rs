@@ -6,13 +6,20 @@ use super::offload::{self, Checksums};
 use super::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, EthernetHeader, Headers, Ip};
 
 /// The type by which GRE and Geneve say that they carry whole frames.
-const ETHERTYPE_BRIDGED: u16 = 0x6558;
+pub const ETHERTYPE_BRIDGED: u16 = 0x6558;
+const GRE_HAS_CHECKSUM: u8 = 0x80;
+const GRE_CHECKSUM: usize = 4;
 
 /// The tunnels that are known only by their UDP port.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum UdpTunnel {
     Vxlan,
     Geneve,
+    /// The driver has said how long its headers are, with UDP's, and what follows them.
+    Described {
+        header_len: usize,
+        ethertype: u16,
+    },
 }
 
 /// The headers around an inner frame.
@@ -53,6 +60,10 @@ impl<'a> Tunnel<'a> {
                         UdpHeader::LEN + 8 + 4 * usize::from(options & 0x3f),
                         u16::from_be_bytes([high, low]),
                     ),
+                    UdpTunnel::Described {
+                        header_len,
+                        ethertype,
+                    } => (header_len.max(UdpHeader::LEN), ethertype),
                 }
             }
             _ => return None,
@@ -79,6 +90,11 @@ impl<'a> Tunnel<'a> {
     pub fn close(&self, inner: &[u8], index: usize) -> Vec<u8> {
         let mut frame = [self.outer, &inner[self.lent..]].concat();
         offload::restate_lengths(&mut frame, self.network_offset, &self.ip, index);
+        let payload = &mut frame[self.ip.payload.start..];
+        if IpNumber(self.ip.protocol) == IpNumber::GRE && payload[0] & GRE_HAS_CHECKSUM != 0 {
+            offload::set_word(payload, GRE_CHECKSUM, 0);
+            offload::set_word(payload, GRE_CHECKSUM, !offload::sum(payload));
+        }
         let udp = UdpHeader::from_slice(&self.outer[self.ip.payload.start..]);
         let transport = self.ip.transport.is_some() && udp.is_ok_and(|(udp, _)| udp.checksum != 0);
         offload::insert_checksums(

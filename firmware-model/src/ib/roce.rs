@@ -49,6 +49,8 @@ pub struct Route {
 /// An Ethernet port with a GID table.
 pub struct RocePort {
     pub link: ethernet::Port,
+    /// For a card whose GID entries name no VLAN.
+    pub takes_any_vlan: bool,
     addresses: Vec<Option<Address>>,
 }
 
@@ -56,6 +58,7 @@ impl RocePort {
     pub fn new(link: ethernet::Port) -> Self {
         Self {
             link,
+            takes_any_vlan: false,
             addresses: Vec::new(),
         }
     }
@@ -66,17 +69,21 @@ impl RocePort {
         self.addresses[usize::from(index)] = address;
     }
 
+    #[inline]
+    pub fn address(&self, index: u8) -> Option<Address> {
+        *self.addresses.get(usize::from(index))?
+    }
+
     /// `None` if the path's GID entry is empty.
     #[inline]
     pub(super) fn route(&self, path: &Path) -> Option<Route> {
-        let own = (*self.addresses.get(usize::from(path.gid_index))?)?;
+        let own = self.address(path.gid_index)?;
         let tag = VlanTag::default().with_ethertype(ETHERTYPE_CUSTOMER_VLAN);
         Some(Route {
             encapsulation: own.encapsulation,
             source_mac: own.mac,
             destination_mac: path.destination_mac,
-            vlan: own
-                .vlan_id
+            vlan: (path.vlan_id.or(own.vlan_id))
                 .map(|id| tag.with_priority(path.priority).with_id(id)),
             global: path.global(own.gid),
             udp_source_port: path.udp_source_port,
@@ -90,7 +97,7 @@ impl RocePort {
         self.addresses.iter().position(|entry| {
             entry.is_some_and(|own| {
                 (own.gid.0, own.mac, own.encapsulation) == (gid, mac, route.encapsulation)
-                    && own.vlan_id.unwrap_or(0) == vlan_id
+                    && (own.vlan_id.unwrap_or(0) == vlan_id || self.takes_any_vlan)
             })
         })
     }

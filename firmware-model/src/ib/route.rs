@@ -103,6 +103,8 @@ pub struct Path {
     pub hop_limit: u8,
     // RoCE.
     pub destination_mac: MacAddress,
+    /// In place of that of the GID entry.
+    pub vlan_id: Option<u16>,
     pub priority: u8,
     pub udp_source_port: u16,
     // InfiniBand.

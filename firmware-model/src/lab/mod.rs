@@ -34,6 +34,8 @@ pub struct Settings {
     pub seed: u64,
     /// What a card tells a driver that asks how long to wait for a command.
     pub command_timeout: Option<Duration>,
+    /// Whether a card that can take a whole request through its doorbell offers that.
+    pub direct_wqe: bool,
 }
 
 impl Default for Settings {
@@ -45,6 +47,7 @@ impl Default for Settings {
             trace: false,
             seed: 0,
             command_timeout: None,
+            direct_wqe: false,
         }
     }
 }

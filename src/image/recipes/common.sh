@@ -4,6 +4,9 @@ set -euo pipefail
 shopt -s nullglob
 umask 022
 tree=$PWD/work/tree
+# The guests', as Debian names it.
+# shellcheck disable=SC2034 # the recipes use it
+architecture=$1
 
 # Shown to the user as progress.
 step() { echo "step: $*"; }
@@ -17,7 +20,7 @@ unpack() {
   step "downloading and unpacking Debian packages"
   # shellcheck disable=SC2016 # mmdebstrap's shell expands the hooks
   BACKPORTS=$backports LIST=$PWD/packages mmdebstrap \
-    --mode=chrootless --skip=check/chrootless --variant=extract \
+    --mode=chrootless --skip=check/chrootless,check/qemu --variant=extract \
     --architectures="$arch" --include="$*" \
     --setup-hook='[ -z "$BACKPORTS" ] || {
       cd "$1/etc/apt"

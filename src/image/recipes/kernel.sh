@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets $tree
-# kernel.sh BACKPORTS: a stock Debian kernel, a disk with its modules, and the few modules that
+# kernel.sh ARCH BACKPORTS: a stock Debian kernel, a disk with its modules, and the few modules that
 # the initramfs needs to reach that disk.
-unpack amd64 "$1" linux-image-amd64
+unpack "$architecture" "$2" "linux-image-$architecture"
 
 modules=("$tree"/usr/lib/modules/*)
 release=${modules[0]##*/}
@@ -27,4 +27,4 @@ done <work/load-order
 
 make_disk "$tree/usr/lib/modules" modules.ext4 2G
 
-echo "$release ($(sed -n 's/^linux-image-amd64\t//p' packages))" >version
+echo "$release ($(sed -n "s/^linux-image-$architecture\(:.*\)\?\t//p" packages))" >version

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets $tree
-# The guests' root file system.
+# root.sh ARCH: the guests' root file system.
 packages=(
   base-files base-passwd bash bsdutils busybox-static coreutils dash debianutils diffutils findutils
   grep gzip hostname less libc-bin mawk mount ncurses-base netbase procps psmisc sed tar
@@ -10,7 +10,13 @@ packages=(
   python3 python3-pyverbs
   gcc libc6-dev libibverbs-dev librdmacm-dev make
 )
-unpack amd64 "" "${packages[@]}"
+# A tree whose programs the host can run.
+native=$tree
+if [[ $architecture != amd64 ]]; then
+  native=$PWD/work/native
+  tree=$native unpack amd64 "" python3
+fi
+unpack "$architecture" "" "${packages[@]}"
 
 # What the packages' own scripts would have done.
 step "configuring"
@@ -27,7 +33,8 @@ ln -s ../proc/self/mounts "$tree/etc/mtab"
 ln -sfn ../run "$tree/var/run"
 mkdir -p "$tree"/{mnt,opt/rdma-core,share,usr/lib/modules,usr/local/bin}
 chmod 1777 "$tree"/{tmp,var/tmp}
-"$tree/usr/sbin/ldconfig" -r "$tree"
+# Without this cache, programs still find their libraries in the standard folders.
+[[ $native != "$tree" ]] || "$tree/usr/sbin/ldconfig" -r "$tree"
 
 # The host's own settings, which mmdebstrap copies, are none of the guests' business.
 rm -rf "$tree"/etc/{apt,hostname,resolv.conf} "${tree:?}"/dev/*
@@ -38,9 +45,9 @@ chmod +x "$tree/opt/rdma-core/tests/run_tests.py"
 rm -rf "$tree"/usr/share/{doc,info,locale,man}
 
 step "compiling Python modules"
-libraries=$tree/usr/lib/x86_64-linux-gnu
-env -i PYTHONHOME="$tree/usr" "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
-  "$tree/usr/bin/python3" -m compileall -q -f -s "$tree" -p / "$tree"/usr/lib/python3* "$tree/opt"
+libraries=$native/usr/lib/x86_64-linux-gnu
+env -i PYTHONHOME="$native/usr" "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
+  "$native/usr/bin/python3" -m compileall -q -f -s "$tree" -p / "$tree"/usr/lib/python3* "$tree/opt"
 
 cp "$tree/usr/bin/busybox" busybox
 make_disk "$tree" root.ext4 8G

@@ -44,7 +44,7 @@ void create_end(struct end *end) {
     REQUIRE(end->channel = ibv_create_comp_channel(card.context));
     REQUIRE(end->cq = ibv_create_cq(card.context, entries, NULL, end->channel, 0));
     // A datagram's GRH takes one more piece.
-    int receive_pieces = MAX_PIECES + 1;
+    int receive_pieces = end->pieces ? end->pieces : MAX_PIECES + 1;
     if (end->uses_srq) {
         struct ibv_srq_init_attr srq = {.attr = {.max_wr = depth, .max_sge = receive_pieces}};
         REQUIRE(end->srq = ibv_create_srq(card.pd, &srq));
@@ -55,12 +55,13 @@ void create_end(struct end *end) {
         .recv_cq = end->cq,
         .srq = end->srq,
         .cap = {.max_send_wr = depth,
-                .max_send_sge = MAX_PIECES,
+                .max_send_sge = end->pieces ? end->pieces : MAX_PIECES,
                 .max_inline_data = MAX_INLINE,
                 .max_recv_wr = end->srq ? 0 : depth,
                 .max_recv_sge = end->srq ? 0 : receive_pieces},
     };
     REQUIRE(end->qp = ibv_create_qp(card.pd, &qp));
+    end->max_inline = MIN(qp.cap.max_inline_data, MAX_INLINE);
 
     struct ibv_qp_attr init = {
         .qp_state = IBV_QPS_INIT, .port_num = PORT, .qkey = QKEY, .qp_access_flags = ALL_ACCESS};

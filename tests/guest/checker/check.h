@@ -28,8 +28,8 @@ struct test {
     int length;
 };
 
-// Each list ends with an empty entry. The first three need a peer.
-extern const struct test transfer_tests[], atomic_tests[], datagram_tests[];
+// Each list ends with an empty entry. The first four need a peer.
+extern const struct test transfer_tests[], atomic_tests[], datagram_tests[], limit_tests[];
 extern const struct test error_tests[], queue_tests[];
 
 // Notes what is being tried, for the message of a failure.
@@ -57,6 +57,8 @@ void meet(void);
 // card.c
 
 #define MAX_PIECES 4
+// For an end that asks for more.
+#define MOST_PIECES 32
 #define MAX_INLINE 96
 #define QUEUE_DEPTH 64
 #define QKEY 0x76726e69
@@ -86,13 +88,14 @@ struct address {
 struct end {
     enum ibv_qp_type type;
     bool uses_srq;
-    int depth, cq_entries;
+    int depth, cq_entries, pieces;
     bool fails_on_rnr;
 
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
     struct ibv_srq *srq;
     struct ibv_qp *qp;
+    size_t max_inline;
     struct address own, peer;
 };
 
@@ -127,7 +130,7 @@ extern const char *const layout_names[3];
 struct message {
     size_t size;
     int count;
-    struct ibv_sge pieces[MAX_PIECES];
+    struct ibv_sge pieces[MOST_PIECES];
     uint32_t rkey;
 };
 

@@ -40,7 +40,7 @@ static void send_to(struct mailbox *box, const struct address *address, enum ibv
     struct message message = lay_out(&box->payloads, size, layout, 0);
     fill(&message, serial);
     struct ibv_send_wr work = request_for(opcode, serial, &message, (struct target){0});
-    work.send_flags |= size <= MAX_INLINE && serial % 2 ? IBV_SEND_INLINE : 0;
+    work.send_flags |= size <= box->end.max_inline && serial % 2 ? IBV_SEND_INLINE : 0;
     work.imm_data = htonl(serial);
     work.wr.ud.ah = handle;
     work.wr.ud.remote_qpn = address->qpn;
@@ -54,7 +54,7 @@ static void expect(struct mailbox *box, unsigned serial, size_t size, enum layou
     box->header = lay_out(&box->headers, sizeof(struct ibv_grh), ALIGNED, 0);
     box->payload = lay_out(&box->payloads, size, layout, 1);
     struct ibv_sge pieces[1 + MAX_PIECES] = {box->header.pieces[0]};
-    memcpy(pieces + 1, box->payload.pieces, sizeof box->payload.pieces);
+    memcpy(pieces + 1, box->payload.pieces, box->payload.count * sizeof *pieces);
     post_receive(&box->end, serial, pieces, 1 + box->payload.count);
 }
 

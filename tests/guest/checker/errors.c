@@ -148,13 +148,15 @@ static void flush_receives(const struct test *) {
 }
 
 static void cq_overrun(const struct test *) {
-    struct rig rig = {.requester.cq_entries = 4};
+    // Some cards have no CQ of fewer than 64 entries.
+    enum { LENGTH = 256 };
+    struct rig rig = {.requester = {.cq_entries = 4, .depth = LENGTH}};
     set_up(&rig);
-    REQUIRE(rig.requester.cq->cqe < QUEUE_DEPTH / 2);
-    struct ibv_send_wr chain[QUEUE_DEPTH];
-    for (size_t i = 0; i < QUEUE_DEPTH; i++) {
+    REQUIRE(rig.requester.cq->cqe < LENGTH / 2);
+    struct ibv_send_wr chain[LENGTH];
+    for (size_t i = 0; i < LENGTH; i++) {
         chain[i] = work(&rig, IBV_WR_RDMA_WRITE, i);
-        chain[i].next = i + 1 < QUEUE_DEPTH ? &chain[i + 1] : NULL;
+        chain[i].next = i + 1 < LENGTH ? &chain[i + 1] : NULL;
     }
     post_send(&rig.requester, chain[0]);
     await_event(IBV_EVENT_CQ_ERR, rig.requester.cq);

@@ -12,11 +12,15 @@ static const char usage[] =
     "       verbs-check -p | -l    list the tests for a pair, or for a lone process\n"
     "The defaults are $VRNIC_DEV and $VRNIC_GID. On InfiniBand, -G adds a GRH.\n";
 
+// Few cards can run the unlisted tests, which are for a pair too.
+enum kind { PAIR, LONE, UNLISTED };
+
 static const struct {
     const struct test *tests;
-    bool lone;
+    enum kind kind;
 } lists[] = {
-    {transfer_tests}, {atomic_tests}, {datagram_tests}, {error_tests, true}, {queue_tests, true},
+    {transfer_tests, PAIR}, {atomic_tests, PAIR}, {datagram_tests, PAIR},
+    {error_tests, LONE},    {queue_tests, LONE},  {limit_tests, UNLISTED},
 };
 static const char *test_name = "setting up";
 static char attempt[200];
@@ -51,9 +55,9 @@ double now(void) {
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-static void list_tests(bool lone) {
+static void list_tests(enum kind kind) {
     for (size_t i = 0; i < COUNT(lists); i++)
-        if (lists[i].lone == lone)
+        if (lists[i].kind == kind)
             for (const struct test *test = lists[i].tests; test->name; test++)
                 puts(test->name);
 }
@@ -65,7 +69,7 @@ static void run_test(const char *name, const char *server) {
         for (const struct test *test = lists[i].tests; test->name; test++) {
             if (strcmp(test->name, name))
                 continue;
-            if (!lists[i].lone)
+            if (lists[i].kind != LONE)
                 find_peer(server);
             test->run(test);
             printf("verbs-check: %s passed\n", name);
@@ -91,7 +95,7 @@ int main(int argc, char **argv) {
             break;
         case 'p':
         case 'l':
-            list_tests(option == 'l');
+            list_tests(option == 'l' ? LONE : PAIR);
             return 0;
         default:
             fputs(usage, stderr);

@@ -129,7 +129,9 @@ static void transfer(struct link *link, enum ibv_wr_opcode opcode, size_t size, 
     trying("opcode %d, %zu bytes, %s%s", opcode, size, layout_names[layout],
            manner == INLINE ? ", inline" : "");
     if (is_requester) {
-        request(link, opcode, lay_out(&link->arena, size, layout, 0), manner == INLINE);
+        // The peer, which keeps in step, cannot know how much this card takes inline.
+        bool is_inline = manner == INLINE && size <= link->end.max_inline;
+        request(link, opcode, lay_out(&link->arena, size, layout, 0), is_inline);
     } else {
         // Only a receive can scatter.
         layout = layout == SCATTERED && !is_send(opcode) ? UNALIGNED : layout;

@@ -5,8 +5,8 @@ use firmware_model::hook::Step;
 use firmware_model::layout::zero_extended;
 use firmware_model::memory::{DmaError, GuestMemory};
 
+use super::firmwares::{Channel, Message, hwrm_message, rcfw_message};
 use super::limits::LONGEST_REQUEST;
-use super::message::{Channel, Message};
 use super::{hwrm, rcfw};
 use crate::NetXtreme;
 use crate::defs::*;
@@ -91,7 +91,7 @@ impl Mailboxes {
 impl NetXtreme {
     pub(crate) fn take_hwrm_command(&mut self, cx: &mut Context) {
         match self.mailboxes.hwrm_request(cx.memory) {
-            Ok(request) => self.pass(cx, Message::new(Channel::HWRM, request)),
+            Ok(request) => self.pass(cx, hwrm_message(request)),
             Err(error) => cx.misuse(format_args!("cannot read an HWRM request: {error}")),
         }
     }
@@ -99,7 +99,7 @@ impl NetXtreme {
     pub(crate) fn take_rcfw_commands(&mut self, cx: &mut Context) {
         loop {
             match self.mailboxes.next_rcfw_command(cx.memory) {
-                Ok(Some(command)) => self.pass(cx, Message::new(Channel::RCFW, command)),
+                Ok(Some(command)) => self.pass(cx, rcfw_message(command)),
                 Ok(None) => return,
                 Err(error) => return cx.misuse(format_args!("cannot read the CMDQ: {error}")),
             }
@@ -117,7 +117,7 @@ impl NetXtreme {
         let Some(output) = message.output.take() else {
             return self.execute(cx, message);
         };
-        let written = match message.channel {
+        let written = match message.origin {
             Channel::HWRM => self.write_hwrm_reply(cx, &message, output),
             _ => self.write_rcfw_reply(cx, &message, output),
         };
@@ -129,26 +129,12 @@ impl NetXtreme {
         }
     }
 
-    fn execute(&mut self, cx: &mut Context, mut message: Message) {
-        let outcome = match message.channel {
-            _ if message.status != 0 => Err(Reason::Status(message.status).into()),
-            Channel::HWRM => hwrm::dispatch(self, cx, message.opcode(), &message.input),
-            _ => rcfw::dispatch(self, cx, message.opcode(), &message.input),
-        };
-        let output = outcome.unwrap_or_else(|refusal| {
-            message.status = match message.channel {
-                Channel::HWRM => refusal.report::<HwrmStatus>(cx, message.name()).0,
-                _ => refusal.report::<RcfwStatus>(cx, message.name()).0,
-            };
-            Vec::new()
+    fn execute(&mut self, cx: &mut Context, command: Message) {
+        let reply = command.answer(cx, |cx, command| match command.origin {
+            Channel::HWRM => hwrm::dispatch(self, cx, command.opcode, &command.input),
+            _ => rcfw::dispatch(self, cx, command.opcode, &command.input),
         });
-        self.pass(
-            cx,
-            Message {
-                output: Some(output),
-                ..message
-            },
-        );
+        self.pass(cx, reply);
     }
 
     /// The driver waits for the length in the header, and then for a 1 in the last byte.

@@ -1,9 +1,9 @@
 //! The two firmwares' commands: HWRM for the function and Ethernet, and RCFW for RoCE.
 
 mod channels;
+mod firmwares;
 mod hwrm;
 pub mod limits;
-mod message;
 mod rcfw;
 mod statistics;
 
@@ -12,7 +12,7 @@ use firmware_model::contract::Id;
 use firmware_model::table::Table;
 
 pub use channels::Mailboxes;
-pub use message::Message;
+pub use firmwares::{Message, samples};
 pub use statistics::StatContext;
 
 use crate::defs::*;

@@ -18,7 +18,7 @@ pub use send::request_sample;
 use crate::command::limits::{DESCRIPTOR_RINGS, FILTERS, RSS_CONTEXTS, STAT_CONTEXTS};
 use crate::command::{StatContext, with_id};
 use crate::defs::*;
-use crate::pages::{PAGE_SHIFT, PageTable, Slots, WorkQueue};
+use crate::pages::{PAGE_SHIFT, Slots, WorkQueue, page_table};
 use crate::{Job, Nic};
 use receive::Vnic;
 
@@ -111,11 +111,11 @@ impl Nic {
         cx: &mut Context,
         request: RingAllocIn,
     ) -> Result<u32, Refusal> {
-        let table = PageTable {
-            root: request.page_tbl_addr(),
-            levels: request.page_tbl_depth(),
-            page_shift: PAGE_SHIFT,
-        };
+        let table = page_table(
+            request.page_tbl_addr(),
+            request.page_tbl_depth(),
+            PAGE_SHIFT,
+        );
         let slots = Slots::new(cx.memory, table, request.length())?;
         let pages = slots.pages.clone();
         let reports_to = match request.ring_type() {

@@ -3,24 +3,19 @@
 use std::time::Duration;
 
 use firmware_model::Context;
-use firmware_model::ethernet::offload::{self, Checksums};
-use firmware_model::ethernet::tunnel::Tunnel;
+use firmware_model::ethernet::offload::Checksums;
 use firmware_model::ethernet::{
-    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, SHORTEST_FRAME, VlanTag,
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, Offloads, VlanTag,
 };
 use firmware_model::hook::{Kind, Step, Visitor, show};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::{DmaError, GuestMemory};
-use firmware_model::wire::Frame;
 use smallvec::SmallVec;
 
 use crate::defs::*;
 use crate::notices::Notice;
 use crate::pages::WorkQueue;
 use crate::{Job, Nic};
-
-/// With its headers repeated, a large send makes no more frames than this.
-const MOST_SEGMENTS: usize = 1 << 13;
 
 /// The descriptors of one send.
 #[derive(Default)]
@@ -133,61 +128,26 @@ impl Nic {
         }
     }
 
-    fn offload_and_send(&mut self, cx: &mut Context, frame: Vec<u8>, offloads: TxBdExt) {
-        let at_port = |port| {
-            self.ethernet
-                .tunnel_ports
-                .iter()
-                .find(|it| it.1 == port)
-                .map(|it| it.0)
+    fn offload_and_send(&mut self, cx: &mut Context, frame: Vec<u8>, asked: TxBdExt) {
+        let ports = &self.ethernet.tunnel_ports;
+        let at_port = |port| ports.iter().find(|it| it.1 == port).map(|it| it.0);
+        let ethertype = if asked.is_customer_vlan() {
+            ETHERTYPE_CUSTOMER_VLAN
+        } else {
+            ETHERTYPE_SERVICE_VLAN
         };
-        let is_offloaded = offloads.lso() || offloads.tcp_udp_chksum();
-        let frames = match is_offloaded
-            .then(|| Tunnel::open(&frame, at_port))
-            .flatten()
-        {
-            Some((tunnel, inner)) => {
-                let inner = offloaded(inner, offloads).into_iter().enumerate();
-                inner
-                    .map(|(index, inner)| tunnel.close(&inner, index))
-                    .collect()
-            }
-            None => offloaded(frame, offloads),
+        let tag = VlanTag::default().with_ethertype(ethertype);
+        let offloads = Offloads {
+            mss: asked.lso().then(|| asked.mss()),
+            checksums: Checksums {
+                ip: asked.ip_cksum(),
+                transport: asked.tcp_udp_chksum(),
+            },
+            vlan: asked
+                .inserts_vlan()
+                .then(|| tag.with_control(asked.vlan_tci())),
+            tunnels: (asked.lso() || asked.tcp_udp_chksum()).then_some(&at_port),
         };
-        for mut frame in frames {
-            if offloads.inserts_vlan() {
-                let ethertype = if offloads.is_customer_vlan() {
-                    ETHERTYPE_CUSTOMER_VLAN
-                } else {
-                    ETHERTYPE_SERVICE_VLAN
-                };
-                offload::insert_vlan(
-                    &mut frame,
-                    VlanTag::default()
-                        .with_ethertype(ethertype)
-                        .with_control(offloads.vlan_tci()),
-                );
-            }
-            frame.resize(frame.len().max(SHORTEST_FRAME), 0);
-            self.port.link.transmit(cx, Frame::Ethernet(frame.into()));
-        }
+        self.port.link.send(cx, frame, offloads);
     }
-}
-
-/// The frames that a send makes: none, if it asks for a segmentation that cannot be.
-fn offloaded(mut frame: Vec<u8>, offloads: TxBdExt) -> SmallVec<[Vec<u8>; 1]> {
-    if offloads.lso() {
-        let frames = offload::segment(&frame, offloads.mss().into());
-        return frames
-            .filter(|frames| frames.len() <= MOST_SEGMENTS)
-            .into_iter()
-            .flatten()
-            .collect();
-    }
-    let wanted = Checksums {
-        ip: offloads.ip_cksum(),
-        transport: offloads.tcp_udp_chksum(),
-    };
-    offload::insert_checksums(&mut frame, wanted);
-    [frame].into()
 }

@@ -5,13 +5,14 @@ use firmware_model::hook::{Failures, Kind, Spoil, Step, Visitor, expose, show};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::GuestMemory;
 use firmware_model::notify::{Arming, check_arm};
+use firmware_model::page_table::PageTable;
 use firmware_model::trace::{Reading, Readings, readings};
 use firmware_model::{Context, ib};
 
 use super::{Notifier, PRIVILEGED_PAGE};
 use crate::Nic;
 use crate::defs::*;
-use crate::pages::{PageTable, Slots};
+use crate::pages::{Slots, queue_table};
 
 /// A completion that has not yet taken a slot.
 #[derive(Clone, Default)]
@@ -131,7 +132,7 @@ impl Nic {
     ) -> Result<u32, Refusal> {
         let ring = CqRing::new(
             cx.memory,
-            PageTable::of_queue(input.pbl(), input.lvl(), input.pg_size())?,
+            queue_table(input.pbl(), input.lvl(), input.pg_size())?,
             input.cq_size(),
         )?;
         let pages = ring.slots.pages.clone();
@@ -172,7 +173,7 @@ impl Nic {
         let cq = exists(self.roce.cqs.get_mut(input.cq_cid()))?;
         let ring = CqRing::new(
             cx.memory,
-            PageTable::of_queue(input.new_pbl(), input.lvl(), input.pg_size())?,
+            queue_table(input.new_pbl(), input.lvl(), input.pg_size())?,
             input.new_cq_size(),
         )?;
         require(

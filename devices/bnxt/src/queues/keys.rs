@@ -7,23 +7,11 @@ use firmware_model::memory::GuestMemory;
 
 use super::Roce;
 use crate::defs::*;
-use crate::pages::{PAGE_SHIFT, PageTable};
+use crate::pages::{PAGE_SHIFT, page_table};
 
 fn access(bits: u8) -> Access {
     let [local_write, read, write, atomic] = [0, 1, 2, 3].map(|bit| bits >> bit & 1 == 1);
     Access::of_bits([true, local_write, read, write, atomic])
-}
-
-fn pages(
-    memory: &GuestMemory,
-    table: PageTable,
-    start: u64,
-    length: u64,
-) -> Result<Vec<u64>, Refusal> {
-    table.pages(
-        memory,
-        length.saturating_add(start & ((1 << table.page_shift) - 1)),
-    )
 }
 
 impl Roce {
@@ -53,15 +41,11 @@ impl Roce {
     /// With no page table, the region's addresses are bus addresses.
     pub fn register(&mut self, cx: &mut Context, input: RegisterMrIn) -> Result<u32, Refusal> {
         let (index, is_physical) = (input.key() >> 8, input.pbl() == 0);
-        let table = PageTable {
-            root: input.pbl(),
-            levels: input.lvl(),
-            page_shift: input.log2_pg_size(),
-        };
+        let table = page_table(input.pbl(), input.lvl(), input.log2_pg_size());
         let pages = if is_physical {
             Vec::new()
         } else {
-            pages(cx.memory, table, input.va(), input.mr_size())?
+            table.pages(cx.memory, input.va(), input.mr_size())?
         };
         let key = Key {
             variant: input.key() as u8,
@@ -72,13 +56,15 @@ impl Roce {
             page_shift: table.page_shift,
             ..exists(self.keys.remove(index))?
         };
-        self.keys.insert_at(index, key, is_physical);
-        if !is_physical {
-            self.keys
-                .write_pages(index, 0, pages.iter().copied())
-                .map_err(|_| Reason::Exhausted)?;
+        cx.uses_memory(Id::new("MRW", index), pages.iter().copied());
+        let translation = if is_physical {
+            Translation::Physical
+        } else {
+            Translation::Pages(pages)
+        };
+        if !self.keys.insert_at(index, key, translation) {
+            return Err(Reason::Exhausted.into());
         }
-        cx.uses_memory(Id::new("MRW", index), pages);
         Ok(input.key())
     }
 
@@ -94,12 +80,12 @@ impl Roce {
         pd: u32,
         wqe: FastRegisterWqe,
     ) -> Option<()> {
-        let table = PageTable {
-            root: wqe.pblptr(),
-            levels: wqe.numlevels(),
-            page_shift: PAGE_SHIFT + wqe.page_size_log(),
-        };
-        let pages = pages(memory, table, wqe.va(), wqe.length()).ok()?;
+        let table = page_table(
+            wqe.pblptr(),
+            wqe.numlevels(),
+            PAGE_SHIFT + wqe.page_size_log(),
+        );
+        let pages = table.pages(memory, wqe.va(), wqe.length()).ok()?;
         let key = self
             .fast_key(pd, wqe.l_key())
             .filter(|key| !key.valid && !wqe.zero_based())?;

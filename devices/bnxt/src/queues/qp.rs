@@ -10,7 +10,7 @@ use super::addresses::{port_index, udp_source_port};
 use super::{PRIVILEGED_PAGE, WQE_SIZE};
 use crate::command::limits::LONGEST_MESSAGE;
 use crate::defs::*;
-use crate::pages::{PageTable, Slots, WorkQueue};
+use crate::pages::{Slots, WorkQueue, queue_table};
 use crate::{Chip, NetXtreme};
 
 const STATES: [(QpState, State); 8] = [
@@ -51,12 +51,7 @@ fn queue(
     size_code: u8,
     entries: u32,
 ) -> Result<WorkQueue<WQE_SIZE>, Refusal> {
-    Ok(Slots::new(
-        memory,
-        PageTable::of_queue(root, levels, size_code)?,
-        entries,
-    )?
-    .into())
+    Ok(Slots::new(memory, queue_table(root, levels, size_code)?, entries)?.into())
 }
 
 impl Qp {

@@ -7,7 +7,7 @@ use firmware_model::ib::{self, ReceiveRequest};
 use super::{Notifier, PRIVILEGED_PAGE, WQE_SIZE, wqe};
 use crate::Nic;
 use crate::defs::*;
-use crate::pages::{PageTable, Slots, WorkQueue};
+use crate::pages::{Slots, WorkQueue, queue_table};
 
 pub struct Srq {
     request: CreateSrqIn,
@@ -23,7 +23,7 @@ impl Nic {
         cx: &mut Context,
         request: CreateSrqIn,
     ) -> Result<u32, Refusal> {
-        let table = PageTable::of_queue(request.pbl(), request.lvl(), request.pg_size())?;
+        let table = queue_table(request.pbl(), request.lvl(), request.pg_size())?;
         let slots = Slots::new(cx.memory, table, request.srq_size().into())?;
         let pages = slots.pages.clone();
         let notifier = Notifier::new(

@@ -75,6 +75,7 @@ impl ServiceType {
 
 fn destination(av: &Av) -> Destination {
     let path = Path {
+        vlan_id: None,
         gid_index: av.src_addr_index(),
         destination_mac: av.rmac(),
         destination_gid: Gid(av.rgid()),

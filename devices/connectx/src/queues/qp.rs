@@ -104,6 +104,7 @@ fn attributes(qpc: &Qpc) -> Result<Attributes, Refusal> {
         receive_queue,
         access: Access::of_bits([false, false, qpc.rre(), qpc.rwe(), qpc.rae()]),
         path: Path {
+            vlan_id: None,
             gid_index: ads.src_addr_index(),
             destination_mac: ads.rmac(),
             destination_gid: Gid(ads.rgid_rip()),

@@ -2,7 +2,7 @@
 
 use firmware_model::Context;
 use firmware_model::contract::Id;
-use firmware_model::keys::{Access, Key, Keys};
+use firmware_model::keys::{Access, Key, Keys, Translation};
 use firmware_model::memory::DmaError;
 use rustc_hash::FxHashMap;
 
@@ -169,16 +169,15 @@ impl Memory {
         } else {
             mpt.key()
         };
-        if self.mpts.contains_key(&index) || !self.keys.insert_at(name, key, mpt.physical()) {
+        if self.mpts.contains_key(&index) || self.keys.get(name).is_some() {
             return Err(Status::BAD_RES_STATE_ERR.into());
         }
-        if !pages.is_empty()
-            && self
-                .keys
-                .write_pages(name, 0, pages.iter().copied())
-                .is_err()
-        {
-            self.keys.remove(name);
+        let translation = if mpt.physical() {
+            Translation::Physical
+        } else {
+            Translation::Pages(pages.clone())
+        };
+        if !self.keys.insert_at(name, key, translation) {
             return Err(Status::LIM_ERR.into());
         }
         self.mpts.insert(index, name);
