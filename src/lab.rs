@@ -46,7 +46,7 @@ impl Default for Lab {
             mtu: 4200,
             wait_for_ports: true,
             settle: Seconds(Duration::from_secs(1)),
-            boot_timeout: Seconds(Duration::from_secs(300)),
+            boot_timeout: Seconds(Duration::from_mins(5)),
             give_up_after: Seconds(Duration::from_secs(3)),
             direct_wqe: false,
             waive: Waivers::default(),

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_mins(5);
 
 #[test]
 fn a_card_works_and_works_again_after_qemu_is_killed() {
@@ -108,7 +108,7 @@ impl Lab {
     /// The script's "own guest" is the cached one, whose files `vrnic image command` names.
     fn boot(&self, config: &str, node: usize, attachment: &[String], command: &[&str]) -> Process {
         let cached = cached_guest(node, self.toolbox.path(), command);
-        let options = || cached[1..].windows(2);
+        let options = || cached[1..].array_windows::<2>();
         let value_of = |name| &options().find(|pair| pair[0] == name).unwrap()[1];
         let is_extra = |value: &str| {
             ["id=modules", "drive=modules", "id=share", "fsdev=share"]

@@ -40,8 +40,8 @@ pub fn measure(
     check_clock(&lines[starts[0]], &lines[starts[starts.len() - 1]])?;
 
     let mut samples = vec![Vec::new(); workloads.len()];
-    for ((row, workload), span) in rounds.zip(starts.windows(2)) {
-        match read_sample(workload, model, &lines[span[0]..=span[1]]) {
+    for ((row, workload), &[start, end]) in rounds.zip(starts.array_windows()) {
+        match read_sample(workload, model, &lines[start..=end]) {
             Ok(figure) => samples[row].push(figure),
             Err(why) => eprintln!("{model}: dropped a sample of {}: {why}", workload.name()),
         }

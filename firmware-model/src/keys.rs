@@ -40,7 +40,7 @@ pub struct Segment {
     pub length: u32,
 }
 
-pub type Segments = SmallVec<[Segment; 2]>;
+pub type Segments = SmallVec<Segment, 2>;
 
 #[inline]
 pub fn total_length(segments: &[Segment]) -> u64 {

@@ -31,7 +31,7 @@ impl Piece {
 
 #[derive(Clone, Default)]
 pub struct Payload {
-    pieces: SmallVec<[Piece; 1]>,
+    pieces: SmallVec<Piece, 1>,
     len: usize,
 }
 
@@ -39,7 +39,7 @@ impl From<Bytes> for Payload {
     fn from(bytes: Bytes) -> Self {
         Self {
             len: bytes.len(),
-            pieces: SmallVec::from_buf([Piece::Owned(bytes)]),
+            pieces: SmallVec::from([Piece::Owned(bytes)]),
         }
     }
 }

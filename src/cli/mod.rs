@@ -26,7 +26,7 @@ use crate::run::{Plan, Work};
 use crate::verdict::Verdict;
 use crate::{doctor, run, serve};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const USAGE_STATUS: u8 = 2;
 
 /// Emulates real RDMA cards for QEMU, so that stock Linux drivers and rdma-core run on them

@@ -54,7 +54,7 @@ pub async fn run(part: Part, folder: &Path) -> Result<()> {
     let output = recipe.0.stdout.take().expect("it was piped");
     let mut lines = BufReader::new(output).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
-        let line = String::from_utf8_lossy(&line).into_owned();
+        let line = String::from_utf8_lossy_owned(line);
         tracing::debug!(%part, "{line}");
         if let Some(step) = line.strip_prefix("step: ") {
             progress.show(step);

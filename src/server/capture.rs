@@ -9,11 +9,11 @@ use std::time::{Duration, SystemTime};
 use firmware_model::clock::Time;
 use firmware_model::wire::Frame;
 use pcap_file::DataLink;
-use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
 use pcap_file::pcapng::blocks::interface_description::{
-    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
+use pcap_file::pcapng::{PcapNgWriteError, PcapNgWriter};
 
 use super::spool::Written;
 
@@ -23,11 +23,12 @@ const CAPTURE_CAP: u64 = 1 << 30;
 const BLOCK_OVERHEAD: u64 = 56;
 
 pub fn write(file: BufWriter<File>, queue: Receiver<(Time, Frame)>) -> io::Result<Written> {
-    const NANOSECONDS: u8 = 9;
     let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
     let mut pcap = PcapNgWriter::new(file).map_err(cause)?;
     for linktype in [DataLink::ETHERNET, DataLink::ERF] {
-        let options = vec![InterfaceDescriptionOption::IfTsResol(NANOSECONDS)];
+        let options = vec![InterfaceDescriptionOption::IfTsResol(
+            InterfaceTsResolution::NANO,
+        )];
         pcap.write_pcapng_block(InterfaceDescriptionBlock {
             linktype,
             snaplen: 0,
@@ -83,9 +84,9 @@ fn erf_record(timestamp: Duration, packet: &[u8]) -> Vec<u8> {
 }
 
 /// The crate's own message for a failed write does not say what failed.
-fn cause(error: pcap_file::PcapError) -> io::Error {
+fn cause(error: PcapNgWriteError) -> io::Error {
     match error {
-        pcap_file::PcapError::IoError(error) => error,
+        PcapNgWriteError::Io(error) => error,
         other => io::Error::other(other),
     }
 }

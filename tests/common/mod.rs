@@ -190,7 +190,7 @@ impl Outcome {
     }
 
     pub fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.file(name)).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(self.file(name)).unwrap())
     }
 
     /// What COMMAND wrote in one guest, with no prefixes.

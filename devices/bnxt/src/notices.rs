@@ -17,13 +17,13 @@ use crate::pages::Slots;
 #[derive(Clone)]
 pub struct Notice {
     ring: u16,
-    bytes: SmallVec<[u8; 64]>,
+    bytes: SmallVec<u8, 64>,
     is_lost: bool,
 }
 
 impl Notice {
     pub fn new(ring: u16, kind: NoticeType, bytes: &[u8]) -> Self {
-        let mut bytes = SmallVec::from_slice(bytes);
+        let mut bytes = SmallVec::from(bytes);
         bytes[0] = kind.0;
         Self {
             ring,

@@ -118,7 +118,7 @@ impl Ip {
     }
 
     /// The source and destination addresses, as they lie in the header.
-    pub fn address_bytes(&self) -> [smallvec::SmallVec<[u8; 16]>; 2] {
+    pub fn address_bytes(&self) -> [smallvec::SmallVec<u8, 16>; 2] {
         [self.source, self.destination].map(|address| match address {
             IpAddr::V4(address) => address.octets()[..].into(),
             IpAddr::V6(address) => address.octets().into(),

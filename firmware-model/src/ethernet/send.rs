@@ -23,7 +23,7 @@ pub struct Offloads<'a> {
 
 impl Offloads<'_> {
     /// No frames, if it asks for a segmentation that cannot be.
-    fn apply(&self, mut frame: Vec<u8>) -> SmallVec<[Vec<u8>; 1]> {
+    fn apply(&self, mut frame: Vec<u8>) -> SmallVec<Vec<u8>, 1> {
         let Some(mss) = self.mss else {
             offload::insert_checksums(&mut frame, self.checksums);
             return [frame].into();

@@ -115,7 +115,7 @@ impl Spoil {
 pub fn request_samples(
     opcodes: impl IntoIterator<Item = (&'static str, bool)>,
 ) -> Vec<Box<dyn Step>> {
-    let segments = Segments::from_slice(&[Segment {
+    let segments = Segments::from(&[Segment {
         key: Some(0),
         address: 0,
         length: 0,

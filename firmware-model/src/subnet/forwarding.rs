@@ -105,7 +105,7 @@ impl Subnet {
         dlid: u16,
         packets: u64,
         wire_bytes: usize,
-        to: &mut SmallVec<[usize; 4]>,
+        to: &mut SmallVec<usize, 4>,
     ) {
         let load = Load {
             dlid,
@@ -190,8 +190,8 @@ impl Subnet {
             self.ports[port_id(switch, entry)].counters.relay_errors += load.packets;
             return;
         }
-        while exits != 0 {
-            let exit = port_id(switch, exits.trailing_zeros() as u8);
+        while let Some(number) = exits.lowest_one() {
+            let exit = port_id(switch, number as u8);
             exits &= exits - 1;
             self.leave(exit, load, seen, arrive);
         }

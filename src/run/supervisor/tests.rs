@@ -15,7 +15,7 @@ fn play(work: Work, scene: impl FnOnce(&mut Supervisor, Instant)) -> Vec<(Verdic
         command: Vec::new(),
         share: None,
         recordings: Default::default(),
-        timeout: Some(Duration::from_secs(600)),
+        timeout: Some(Duration::from_mins(10)),
     };
     let mut report = Report::incomplete(&plan.lab, &[]);
     let now = Instant::now();

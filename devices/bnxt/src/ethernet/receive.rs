@@ -91,7 +91,7 @@ impl Ethernet {
         memory: &GuestMemory,
         rings: RingGrpAllocIn,
         len: usize,
-    ) -> Option<SmallVec<[Bd; 4]>> {
+    ) -> Option<SmallVec<Bd, 4>> {
         let peek = |ring: u16, ahead| {
             self.rings
                 .get(ring.into())?
@@ -100,7 +100,7 @@ impl Ethernet {
                 .ok()?
                 .map(Bd)
         };
-        let mut buffers = SmallVec::from_elem(peek(rings.rr(), 0)?, 1);
+        let mut buffers = SmallVec::from([peek(rings.rr(), 0)?]);
         while buffers
             .iter()
             .map(|bd: &Bd| usize::from(bd.length()))
@@ -208,7 +208,7 @@ impl Nic {
             }
         }
         let mut entry = entry.with_agg_bufs(spilled);
-        let mut filled = SmallVec::<[BufferCmp; 4]>::new();
+        let mut filled = SmallVec::<BufferCmp, 4>::new();
         for bd in buffers {
             let part;
             (part, frame) = frame.split_at(frame.len().min(bd.length().into()));

@@ -23,7 +23,7 @@ struct PostedFrame {
     ring: u32,
     first: Bd,
     offloads: TxBdExt,
-    rest: SmallVec<[Bd; 4]>,
+    rest: SmallVec<Bd, 4>,
 }
 
 pub fn request_sample() -> Box<dyn Step> {

@@ -96,7 +96,7 @@ fn hash(tir: &Tirc, headers: &Headers, cqe: &mut Cqe) {
         addresses.sort();
         ports.iter_mut().for_each(|ports| ports.sort());
     }
-    let mut input = SmallVec::<[u8; 36]>::new();
+    let mut input = SmallVec::<u8, 36>::new();
     for (address, _) in addresses
         .into_iter()
         .zip([select.src_ip(), select.dst_ip()])

@@ -161,7 +161,7 @@ impl Steering {
     }
 
     /// The TIRs that take a frame, each with its flow tag.
-    pub(super) fn steer(&self, headers: &Headers) -> SmallVec<[(u32, u32); 2]> {
+    pub(super) fn steer(&self, headers: &Headers) -> SmallVec<(u32, u32), 2> {
         let (packet, mut tirs) = (match_set(headers), SmallVec::new());
         let mut next = self.root.and_then(|root| self.tables.get(root));
         while let Some(table) = next {

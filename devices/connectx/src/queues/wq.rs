@@ -19,7 +19,7 @@ const SEND_RECORD: u64 = 4;
 pub struct Wqe {
     pub index: u16,
     /// Empty if its size makes no sense.
-    pub bytes: SmallVec<[u8; 2 * WQE_BB]>,
+    pub bytes: SmallVec<u8, { 2 * WQE_BB }>,
     pub ctrl: CtrlSeg,
 }
 
@@ -77,7 +77,7 @@ impl SendQueue {
 
     #[inline]
     pub fn read(&self, memory: &GuestMemory, index: u16) -> Result<Wqe, DmaError> {
-        let mut bytes = SmallVec::from_buf_and_len([0; 2 * WQE_BB], WQE_BB);
+        let mut bytes = SmallVec::inline([0; WQE_BB]);
         self.ring.read(memory, index.into(), 0, &mut bytes)?;
         let ctrl = CtrlSeg::read(&bytes);
         let size = usize::from(ctrl.ds()) * WQE_DS;
@@ -186,7 +186,8 @@ impl ReceiveQueue {
         if self.posted(memory)? == 0 {
             return Ok(None);
         }
-        let mut bytes = SmallVec::<[u8; WQE_BB]>::from_elem(0, self.ring.stride());
+        let mut bytes = SmallVec::<u8, WQE_BB>::new();
+        bytes.resize(self.ring.stride(), 0);
         self.ring.read(memory, self.head.into(), 0, &mut bytes)?;
         let index = self.head;
         self.consumer = self.consumer.wrapping_add(1);

@@ -22,10 +22,10 @@ const MOST_DESCRIPTORS: usize = 63;
 const SCTP: u8 = 3;
 
 /// The descriptors of one send.
-struct PostedFrame(SmallVec<[TxDescriptor; 4]>);
+struct PostedFrame(SmallVec<TxDescriptor, 4>);
 
 pub fn request_sample() -> Box<dyn Step> {
-    Box::new(PostedFrame(SmallVec::from_elem(TxDescriptor::default(), 1)))
+    Box::new(PostedFrame(SmallVec::from([TxDescriptor::default()])))
 }
 
 impl Step for PostedFrame {

@@ -117,7 +117,8 @@ impl ReceiveQueue {
             Source::Record { next_offset, .. } => (*next_offset, 0),
         };
         let size = usize::from(self.fixed_segments.unwrap_or(stated).max(1)) * WQE_DS;
-        let mut wqe = SmallVec::<[u8; 64]>::from_elem(0, size);
+        let mut wqe = SmallVec::<u8, 64>::new();
+        wqe.resize(size, 0);
         self.buffer
             .read(cx, &memory.keys, offset.into(), &mut wqe)?;
 

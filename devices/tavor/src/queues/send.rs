@@ -106,8 +106,8 @@ impl SendQueue {
         else {
             return Ok(None);
         };
-        let mut wqe =
-            SmallVec::<[u8; 128]>::from_elem(0, usize::from(link.segments.max(1)) * WQE_DS);
+        let mut wqe = SmallVec::<u8, 128>::new();
+        wqe.resize(usize::from(link.segments.max(1)) * WQE_DS, 0);
         decoder
             .buffer()
             .read(decoder.cx, decoder.keys, link.offset.into(), &mut wqe)?;
