@@ -7,7 +7,7 @@
 # The IOMMU must come before the card. Only with caching-mode does QEMU tell vrnic of each mapping.
 exec "${QEMU:-qemu-system-x86_64}" \
   -nodefaults -display none -serial stdio \
-  -accel "${ACCEL:-tcg}" -cpu max -smp 1,maxcpus=2 \
+  -accel "${ACCEL:-tcg}" -cpu max -smp "${SMP:-1,maxcpus=2}" \
   -device intel-iommu,caching-mode=on \
   -kernel "${KERNEL:?}" -initrd "${INITRD:?}" \
   -append "console=ttyS0 root=/dev/vda init_on_alloc=1 intel_iommu=on ${APPEND-}" \

@@ -62,8 +62,8 @@ pub struct Guest {
     pub model: Model,
     #[serde(deserialize_with = "parsed")]
     pub kernel: Kernel,
-    #[serde(deserialize_with = "within::<_, 1, 64>")]
-    pub vcpus: u32,
+    #[serde(deserialize_with = "vcpus")]
+    pub vcpus: Option<u32>,
     #[serde(deserialize_with = "within::<_, 256, 262_144>")]
     pub memory_mib: u32,
     /// The name of the InfiniBand switch that its card is cabled to.
@@ -75,10 +75,31 @@ impl Default for Guest {
         Self {
             model: Model::Connectx5,
             kernel: Kernel::Stable,
-            vcpus: 1,
+            vcpus: None,
             memory_mib: 1024,
             switch: None,
         }
+    }
+}
+
+impl Guest {
+    pub fn vcpus(&self) -> u32 {
+        self.vcpus.unwrap_or(self.model.fewest_vcpus())
+    }
+
+    /// The checks that wait for `--device` and `--kernel`.
+    pub fn check(&self) -> Result<()> {
+        let Self { model, kernel, .. } = *self;
+        let fewest = model.fewest_vcpus();
+        ensure!(
+            self.vcpus() >= fewest,
+            "a guest with {model} needs {fewest} vCPUs, or its driver leaves RDMA off"
+        );
+        ensure!(
+            kernel != Kernel::Old || model.is_iwarp() || model == Model::SoftRoce,
+            "kernel {kernel} is only for x722, soft-iwarp and soft-roce, not for {model}"
+        );
+        Ok(())
     }
 }
 
@@ -180,6 +201,8 @@ impl Lab {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
+    /// Debian 11's, the last with `i40iw`.
+    Old,
     /// Debian 13's own.
     Stable,
     /// The newest in backports when it was fetched.
@@ -187,12 +210,13 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    pub const ALL: [Self; 2] = [Self::Stable, Self::Latest];
+    pub const ALL: [Self; 3] = [Self::Old, Self::Stable, Self::Latest];
 }
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Old => "5.10",
             Self::Stable => "6.12",
             Self::Latest => "latest",
         })
@@ -206,7 +230,9 @@ impl FromStr for Kernel {
         Self::ALL
             .into_iter()
             .find(|kernel| kernel.to_string().eq_ignore_ascii_case(name))
-            .with_context(|| format!("unknown kernel `{name}`; the kernels are 6.12 and latest"))
+            .with_context(|| {
+                format!("unknown kernel `{name}`; the kernels are 5.10, 6.12 and latest")
+            })
     }
 }
 
@@ -225,6 +251,10 @@ fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
             "{value} is not between {MIN} and {MAX}"
         ))),
     }
+}
+
+fn vcpus<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    within::<_, 1, 64>(input).map(Some)
 }
 
 fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
@@ -250,7 +280,7 @@ mod tests {
         let lab = parse(text).unwrap();
         assert_eq!(lab.models(), [Model::SoftRoce, Model::Connectx5]);
         assert_eq!(lab.guests[0].kernel, Kernel::Stable);
-        assert_eq!(lab.guests[0].vcpus, 2);
+        assert_eq!(lab.guests[0].vcpus(), 2);
         assert_eq!(lab.guests[1].kernel, Kernel::Latest);
         assert_eq!(lab.settle.0, Duration::from_millis(500));
     }

@@ -10,6 +10,7 @@ use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Vocabulary;
 use hns::{Hns, Revision};
 use tavor::{Generation, InfiniHost};
+use x722::X722;
 
 use crate::architecture::Architecture;
 
@@ -19,11 +20,13 @@ pub enum Model {
     Connectx5Ib,
     Tavor,
     Arbel,
+    X722,
     Bcm57414,
     Bcm57508,
     Hip08,
     Hip09,
     SoftRoce,
+    SoftIwarp,
 }
 
 impl Model {
@@ -32,11 +35,13 @@ impl Model {
         Self::Connectx5Ib,
         Self::Tavor,
         Self::Arbel,
+        Self::X722,
         Self::Bcm57414,
         Self::Bcm57508,
         Self::Hip08,
         Self::Hip09,
         Self::SoftRoce,
+        Self::SoftIwarp,
     ];
 
     pub fn name(self) -> &'static str {
@@ -45,11 +50,13 @@ impl Model {
             Self::Connectx5Ib => "connectx5-ib",
             Self::Tavor => "tavor",
             Self::Arbel => "arbel",
+            Self::X722 => "x722",
             Self::Bcm57414 => "bcm57414",
             Self::Bcm57508 => "bcm57508",
             Self::Hip08 => "hip08",
             Self::Hip09 => "hip09",
             Self::SoftRoce => "soft-roce",
+            Self::SoftIwarp => "soft-iwarp",
         }
     }
 
@@ -59,11 +66,13 @@ impl Model {
             Self::Connectx5Ib => "Mellanox ConnectX-5, EDR InfiniBand",
             Self::Tavor => "Mellanox InfiniHost MT23108, SDR InfiniBand",
             Self::Arbel => "Mellanox InfiniHost III MT25208, mem-free, DDR InfiniBand",
+            Self::X722 => "Intel X722, 10 GbE, iWARP",
             Self::Bcm57414 => "Broadcom NetXtreme-E BCM57414, 25 GbE, RoCE v1 and v2",
             Self::Bcm57508 => "Broadcom NetXtreme-E BCM57508, 100 GbE, RoCE v1 and v2",
             Self::Hip08 => "HiSilicon HIP08, 25 GbE, RoCE v1 and v2, for arm64 guests",
             Self::Hip09 => "HiSilicon HIP09, 25 GbE, RoCE v1 and v2, for arm64 guests",
             Self::SoftRoce => "Linux's software RoCE v2 over virtio-net: an independent peer",
+            Self::SoftIwarp => "Linux's software iWARP over virtio-net: an independent peer",
         }
     }
 
@@ -91,8 +100,28 @@ impl Model {
         }
     }
 
+    pub fn is_iwarp(self) -> bool {
+        matches!(self, Self::X722 | Self::SoftIwarp)
+    }
+
+    /// With one CPU, `i40e` silently leaves RDMA off.
+    pub fn fewest_vcpus(self) -> u32 {
+        if self == Self::X722 { 2 } else { 1 }
+    }
+
+    /// The type that `rdma link add` takes for it.
+    pub fn software_driver(self) -> Option<&'static str> {
+        match self {
+            Self::SoftRoce => Some("rxe"),
+            Self::SoftIwarp => Some("siw"),
+            _ => None,
+        }
+    }
+
     pub fn guest_modules(self) -> &'static [&'static str] {
         match self {
+            // Since Linux 5.14 this name is an alias of `irdma`.
+            Self::X722 => &["i40e", "i40iw"],
             Self::Connectx5 => &["mlx5_core", "mlx5_ib"],
             Self::Connectx5Ib => &["mlx5_core", "mlx5_ib", "ib_ipoib", "ib_umad", "rdma_ucm"],
             Self::Tavor | Self::Arbel => {
@@ -101,6 +130,7 @@ impl Model {
             Self::Bcm57414 | Self::Bcm57508 => &["bnxt_en", "bnxt_re"],
             Self::Hip08 | Self::Hip09 => &["hclge", "hns3", "hns_roce_hw_v2"],
             Self::SoftRoce => &["virtio_net", "rdma_rxe"],
+            Self::SoftIwarp => &["virtio_net", "siw"],
         }
     }
 
@@ -123,11 +153,12 @@ impl Model {
             Self::Connectx5Ib => Box::new(ConnectX::new(mac, LinkLayer::InfiniBand)),
             Self::Tavor => Box::new(InfiniHost::new(mac, Generation::Tavor)),
             Self::Arbel => Box::new(InfiniHost::new(mac, Generation::Arbel)),
+            Self::X722 => Box::new(X722::new(mac)),
             Self::Bcm57414 => Box::new(NetXtreme::new(mac, Chip::Bcm57414)),
             Self::Bcm57508 => Box::new(NetXtreme::new(mac, Chip::Bcm57508)),
             Self::Hip08 => Box::new(Hns::new(mac, Revision::Hip08)),
             Self::Hip09 => Box::new(Hns::new(mac, Revision::Hip09)),
-            Self::SoftRoce => return None,
+            Self::SoftRoce | Self::SoftIwarp => return None,
         })
     }
 }

@@ -149,9 +149,7 @@ impl Arguments {
     }
 
     pub fn boot(&mut self, machine: &Machine) -> &mut Self {
-        let Guest {
-            vcpus, memory_mib, ..
-        } = *machine.guest;
+        let (vcpus, memory_mib) = (machine.guest.vcpus(), machine.guest.memory_mib);
         let &Images {
             architecture,
             ref root,

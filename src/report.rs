@@ -110,7 +110,7 @@ impl Report {
     pub fn incomplete(lab: &Lab, command: &[OsString]) -> Self {
         let guests = lab.guests.iter().map(|guest| Guest {
             model: guest.model.name(),
-            vcpus: guest.vcpus,
+            vcpus: guest.vcpus(),
             memory_mib: guest.memory_mib,
             ..Guest::default()
         });

@@ -209,7 +209,7 @@ fn a_command_gets_its_arguments_its_variables_and_the_share() {
 }
 
 #[test]
-fn a_pair_waits_for_an_rdma_cm_listener() {
+fn a_pair_on_two_kernels_waits_for_an_rdma_cm_listener() {
     let lab = "guests: [{model: soft-roce}, {model: soft-roce, kernel: latest, vcpus: 2}]";
     let outcome = Run::in_lab(lab)
         .flag("--pair")

@@ -5,7 +5,7 @@ mod common;
 
 /// Only `./dev test --full` runs these.
 mod slow {
-    use super::common::{Run, matrix};
+    use super::common::{Run, matrix, repository};
 
     fn on_bcm57414() -> Run {
         Run::on("bcm57414")
@@ -25,6 +25,26 @@ mod slow {
                 .contains("a QP1 header at offset 11094 of a buffer of 11094 bytes")
         );
         outcome.expect("guest-bug", 1);
+    }
+
+    /// What follows depends on the freed memory, so only the driver's first use of it counts.
+    #[test]
+    fn x722_driver_follows_a_late_event_to_its_freed_cq() {
+        let script = "rping -s & sleep 1; timeout 3 rping -c -a $VRNIC_ADDR; kill $!; sleep 3";
+        let outcome = Run::on("x722")
+            .kernel(&matrix::kernel())
+            .option(
+                "--faults",
+                repository("examples/faults/x722-late-completion-event.yaml"),
+            )
+            .option("--timeout", "20")
+            .flag("--trace")
+            .script(&format!("vrnic-mark go; {script}"))
+            .finish();
+        let trace = outcome.read("trace.jsonl");
+        let (_, after) = trace.split_once(r#""name":"release""#).unwrap();
+        let is_answer = |line: &str| line.contains("PFPE_CQACK") && line.contains(r#""value":3}"#);
+        assert_eq!(after.lines().any(is_answer), matrix::kernel() != "latest");
     }
 
     #[test]

@@ -180,6 +180,31 @@ mod slow {
     }
 
     #[test]
+    fn x722_returns_from_a_reset_under_traffic() {
+        example("x722,x722", "x722-reset");
+    }
+
+    #[test]
+    fn x722_survives_a_short_outage_and_reports_a_long_one() {
+        example("x722,x722", "x722-outage");
+    }
+
+    #[test]
+    fn x722_has_its_driver_reassemble_split_fpdus() {
+        example("x722,x722", "x722-split-fpdus");
+    }
+
+    #[test]
+    fn x722_survives_a_bad_wire() {
+        example("x722,x722", "bad-wire");
+    }
+
+    #[test]
+    fn x722_meets_each_of_its_faults() {
+        surface("x722", "x722");
+    }
+
+    #[test]
     fn mthca_meets_each_of_its_faults() {
         surface("tavor", "mthca");
     }

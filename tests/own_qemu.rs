@@ -118,6 +118,7 @@ impl Lab {
 
         let mut qemu = Command::new(repository("qemu-configs").join(config));
         qemu.env("QEMU", &cached[0])
+            .env("SMP", value_of("-smp"))
             .env("ACCEL", value_of("-accel"))
             .env("KERNEL", value_of("-kernel"))
             .env("INITRD", value_of("-initrd"))

@@ -8,6 +8,10 @@ fn two_guests() -> Run {
     Run::in_matrix().guests(2)
 }
 
+fn with_peer(model: &str) -> Run {
+    Run::on(&format!("{},{model}", matrix::model())).kernel(&matrix::kernel())
+}
+
 /// With one CPU, two processes that poll would wait out each other's time slices.
 fn loopback() -> Run {
     let guest = format!("guests: [{{model: {}, vcpus: 2}}]", matrix::model());
@@ -39,9 +43,56 @@ fn data_in_loopback() {
     loopback().checks("data.sh");
 }
 
-#[test]
-fn errors_and_events() {
-    Run::in_matrix().checks("errors.sh");
+mod with_ib_transport {
+    #[test]
+    fn errors_and_events() {
+        super::Run::in_matrix().checks("errors.sh");
+    }
+}
+
+mod with_ethernet {
+    /// The peer's kernel verifies every checksum that the card fills in.
+    #[test]
+    fn ip_with_virtio_net() {
+        super::with_peer("soft-roce")
+            .lab("mtu: 1500")
+            .checks("ip.sh");
+    }
+}
+
+mod with_iwarp {
+    use super::*;
+    use common::capture::{assert_well_formed, mentions, values};
+
+    #[test]
+    fn errors_windows_and_many_connections() {
+        two_guests().checks("iwarp.sh");
+    }
+
+    #[test]
+    fn data_with_soft_iwarp() {
+        with_peer("soft-iwarp").checks("unlike-peers.sh burst-{send,write,read} iwarp-bad-key");
+    }
+
+    #[test]
+    fn tshark_decodes_what_the_card_and_soft_iwarp_send() {
+        let outcome = with_peer("soft-iwarp")
+            .flag("--pcap")
+            .checks("iwarp-capture.sh");
+        let capture = outcome.file("wire.pcapng");
+        assert_well_formed(&capture);
+        for sender in ["192.0.2.1", "192.0.2.2"] {
+            // Writes, reads and their responses, sends, and Terminates.
+            let opcodes = values(
+                &capture,
+                &format!("ip.src == {sender}"),
+                "iwarp_rdma.opcode",
+            );
+            assert_eq!(opcodes, [0, 1, 2, 3, 7], "from {sender}");
+        }
+        assert!(mentions(&capture, "Good CRC32") > 50);
+        assert_eq!(mentions(&capture, "Bad CRC32"), 0);
+    }
 }
 
 mod with_fast_registration {
@@ -82,19 +133,9 @@ mod with_roce {
     use super::*;
     use common::capture::{assert_well_formed, values};
 
-    fn with_soft_roce() -> Run {
-        Run::on(&format!("{},soft-roce", matrix::model())).kernel(&matrix::kernel())
-    }
-
-    /// The peer's kernel verifies every checksum that the card fills in.
-    #[test]
-    fn ip_with_virtio_net() {
-        with_soft_roce().lab("mtu: 1500").checks("ip.sh");
-    }
-
     #[test]
     fn data_with_soft_roce() {
-        with_soft_roce().checks(match matrix::is_full() {
+        with_peer("soft-roce").checks(match matrix::is_full() {
             true => "unlike-peers.sh {burst,large}-{send,write,read}",
             false => "unlike-peers.sh",
         });

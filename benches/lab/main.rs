@@ -19,7 +19,7 @@ use workloads::WORKLOADS;
 #[derive(Parser)]
 #[command(bin_name = "./dev bench")]
 struct Options {
-    /// The models to measure [default: all]
+    /// The models to measure [default: all but soft-iwarp]
     #[arg(long, value_delimiter = ',')]
     model: Vec<Model>,
     /// The guests' kernel
@@ -42,7 +42,8 @@ impl Options {
 
     fn models(&self) -> impl Iterator<Item = Model> {
         let all = Model::ALL.iter().copied();
-        all.filter(|model| self.model.is_empty() || self.model.contains(model))
+        let is_usual = |model| self.model.is_empty() && model != Model::SoftIwarp;
+        all.filter(move |&model| is_usual(model) || self.model.contains(&model))
     }
 }
 
@@ -66,10 +67,10 @@ fn main() -> Result<()> {
                 name: model.name(),
                 figures: guests::measure(model, &workloads, &options)?,
             };
-            if model.is_card() {
-                cards.push(column);
-            } else {
+            if model == Model::SoftRoce {
                 baseline = Some(column);
+            } else {
+                cards.push(column);
             }
         }
         table::print(&workloads, &memcpy, baseline.as_ref(), &cards);

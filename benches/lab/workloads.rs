@@ -74,6 +74,7 @@ impl Workload {
     /// One card's driver has no atomics, and another gives programs no UD.
     pub fn runs_on(&self, model: &str) -> bool {
         match self.verb {
+            Atomic | UdSend if model.parse().is_ok_and(Model::is_iwarp) => false,
             Atomic => model != Model::Bcm57414.name(),
             UdSend => model != Model::Hip08.name(),
             _ => true,

@@ -10,6 +10,7 @@ use crate::ethernet::MacAddress;
 use crate::faults::Fault;
 use crate::hook::{Gated, Step};
 use crate::ib::Counters;
+use crate::iwarp::Burst;
 use crate::lab::{Output, Settings, Shared};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Identity, Interrupt};
@@ -29,6 +30,12 @@ pub trait Card: Send {
     fn reset(&mut self);
     /// Takes a frame from the wire. A train that is kept must first be detached.
     fn receive(&mut self, cx: &mut Context, frame: Frame);
+    /// The same for TCP segments, which a card with no iWARP takes as frames.
+    fn receive_burst(&mut self, cx: &mut Context, burst: Burst) {
+        burst
+            .cut()
+            .for_each(|frame| self.receive(cx, Frame::Ethernet(frame)));
+    }
     /// Hears what the subnet has done to its InfiniBand port.
     fn port_changed(&mut self, cx: &mut Context, event: PortEvent);
     fn run(&mut self, cx: &mut Context, task: Task);

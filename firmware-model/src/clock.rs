@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use crate::{Context, ib};
+use crate::{Context, ib, iwarp};
 
 /// Time since the lab was made.
 pub type Time = Duration;
@@ -14,6 +14,7 @@ pub type Time = Duration;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Task {
     Transport(ib::Task),
+    Connection(iwarp::Task),
     /// The card gives `kind` and `object` their meaning.
     Card {
         kind: u8,

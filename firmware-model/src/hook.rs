@@ -62,6 +62,8 @@ pub enum Spoil {
     Overrun,
     /// A packet has a bit flipped, which this random number picks.
     Corrupt(u64),
+    /// A TCP segment is cut in two, where this random number says.
+    Split(u64),
 }
 
 /// The statuses that a step can fail with.

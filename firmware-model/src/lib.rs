@@ -12,6 +12,7 @@ pub mod ethernet;
 pub mod faults;
 pub mod hook;
 pub mod ib;
+pub mod iwarp;
 pub mod keys;
 pub mod lab;
 pub mod layout;
@@ -26,6 +27,7 @@ pub mod ring;
 pub mod subnet;
 pub mod table;
 pub mod trace;
+pub mod windows;
 pub mod wire;
 
 pub use card::{Card, Context};

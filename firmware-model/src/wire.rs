@@ -13,6 +13,7 @@ use crate::clock::Time;
 use crate::ethernet::{EthernetHeader, MacAddress};
 
 use crate::ib::{Route, Train, infiniband, roce};
+use crate::iwarp::Burst;
 
 #[derive(Clone)]
 pub enum Frame {
@@ -22,6 +23,8 @@ pub enum Frame {
     InfiniBand(Bytes),
     /// RoCE or InfiniBand packets that nothing has needed the bytes of.
     Train(Train),
+    /// The same for iWARP's TCP segments.
+    Burst(Burst),
 }
 
 impl Frame {
@@ -37,6 +40,7 @@ impl Frame {
                 route: Route::Roce(route),
                 ..
             }) => Some((route.destination_mac, route.source_mac)),
+            Self::Burst(Burst { flow, .. }) => Some((flow.destination_mac, flow.source_mac)),
             Self::Train(_) | Self::InfiniBand(_) => None,
         }
     }
@@ -46,6 +50,7 @@ impl Frame {
         match self {
             Self::Ethernet(_) | Self::InfiniBand(_) => 1,
             Self::Train(train) => train.packets.into(),
+            Self::Burst(burst) => burst.packets(),
         }
     }
 
@@ -55,6 +60,21 @@ impl Frame {
         match self {
             Self::Ethernet(bytes) | Self::InfiniBand(bytes) => bytes.len(),
             Self::Train(train) => train.wire_size(),
+            Self::Burst(burst) => burst.wire_size(),
+        }
+    }
+
+    /// Whether it has the bytes of one packet.
+    pub(crate) fn is_real(&self) -> bool {
+        matches!(self, Self::Ethernet(_) | Self::InfiniBand(_))
+    }
+
+    /// Its packets, each with its bytes.
+    pub(crate) fn cut(&self) -> Vec<Self> {
+        match self {
+            Self::Train(train) => train.cut_frames().collect(),
+            Self::Burst(burst) => burst.cut().map(Self::Ethernet).collect(),
+            real => vec![real.clone()],
         }
     }
 
@@ -65,6 +85,7 @@ impl Frame {
             Self::Ethernet(bytes) => roce::decode(&bytes)?.ok(),
             Self::InfiniBand(bytes) => infiniband::decode(&bytes).ok(),
             Self::Train(train) => Some(train),
+            Self::Burst(_) => None,
         }
     }
 }
@@ -106,6 +127,7 @@ pub struct Traffic {
 
 #[derive(Default)]
 struct Port {
+    is_link: bool,
     is_unplugged: bool,
     queued: Arc<AtomicUsize>,
     full_since: Option<Time>,
@@ -136,8 +158,11 @@ impl Wire {
     const STUCK: Duration = Duration::from_secs(2);
     const MOST_STATIONS: usize = 8192;
 
-    pub fn add_port(&mut self) -> usize {
-        self.ports.push(Port::default());
+    pub fn add_port(&mut self, is_link: bool) -> usize {
+        self.ports.push(Port {
+            is_link,
+            ..Port::default()
+        });
         self.ports.len() - 1
     }
 
@@ -163,6 +188,11 @@ impl Wire {
     #[inline]
     pub fn port_of(&self, station: MacAddress) -> Option<usize> {
         self.stations.get(&station).copied()
+    }
+
+    pub fn is_on_link(&self, station: MacAddress) -> bool {
+        self.port_of(station)
+            .is_some_and(|port| self.ports[port].is_link)
     }
 
     pub fn learn(&mut self, station: MacAddress, port: usize) {

@@ -21,7 +21,7 @@ pub enum Action {
     /// Build the parts that the cache lacks
     Build {
         /// The kernels to include
-        #[arg(long, value_name = "6.12|latest", value_delimiter = ',')]
+        #[arg(long, value_name = "5.10|6.12|latest", value_delimiter = ',')]
         #[arg(default_value = "6.12")]
         kernel: Vec<Kernel>,
         /// The guests' architectures
@@ -54,7 +54,7 @@ pub struct CommandOptions {
     #[arg(long, requires = "device")]
     unmanaged: bool,
     /// The guest's kernel
-    #[arg(long, value_name = "6.12|latest", default_value = "6.12")]
+    #[arg(long, value_name = "5.10|6.12|latest", default_value = "6.12")]
     kernel: Kernel,
     /// More kernel arguments
     #[arg(long, value_name = "ARGUMENTS")]
@@ -127,9 +127,16 @@ impl CommandOptions {
         let architecture = self.device.map(Model::architecture).or(self.arch);
         let architecture = architecture.unwrap_or_default();
         let qemu = interrupts.or(Qemu::get(cache, architecture)).await?;
-        let images = interrupts
-            .or(cache.images(architecture, self.kernel))
-            .await?;
+        let mut guest = Guest::default();
+        let images = if let Some(model) = self.device {
+            (guest.model, guest.kernel) = (model, self.kernel);
+            guest.check().map_err(Usage)?;
+            interrupts.or(cache.images_for(&guest)).await?
+        } else {
+            interrupts
+                .or(cache.images(architecture, self.kernel))
+                .await?
+        };
         let guests = [(architecture, &qemu, self.kernel)];
         let accelerator = self.accel.decide(cache, guests, interrupts).await?;
 
@@ -163,7 +170,7 @@ impl CommandOptions {
 
         let mut line = Arguments(vec![qemu.program.display().to_string()]);
         line.boot(&Machine {
-            guest: &Guest::default(),
+            guest: &guest,
             accelerator,
             images: &images,
             initramfs: &initramfs,

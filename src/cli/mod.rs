@@ -106,7 +106,7 @@ struct RunOptions {
     #[arg(long, requires = "command")]
     pair: bool,
     /// The kernel of every guest [default: 6.12]
-    #[arg(long, value_name = "6.12|latest")]
+    #[arg(long, value_name = "5.10|6.12|latest")]
     kernel: Option<Kernel>,
     /// What runs the guests' instructions
     #[arg(long, default_value = "auto")]
@@ -141,6 +141,7 @@ impl RunOptions {
         let mut lab = self.lab.into_lab()?;
         for guest in &mut lab.guests {
             guest.kernel = self.kernel.unwrap_or(guest.kernel);
+            guest.check()?;
         }
         let evidence = match &self.out {
             Some(folder) => Evidence::open(folder, self.share.as_ref())?,

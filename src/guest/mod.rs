@@ -154,8 +154,9 @@ impl Settings<'_> {
         set("wait_for_port", &u8::from(self.wait_for_port))?;
         set("token", &self.token.unwrap_or_default())?;
 
-        let software = self.model.is_some_and(|model| !model.is_card());
-        set("software_rdma", &if software { "rxe" } else { "" })?;
+        let software = self.model.and_then(Model::software_driver);
+        set("software_rdma", &software.unwrap_or_default())?;
+        set("iwarp", &u8::from(self.model.is_some_and(Model::is_iwarp)))?;
         let share = match self.share {
             None => "none",
             Some(share) if share.read_only => "read-only",

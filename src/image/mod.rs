@@ -17,13 +17,16 @@ use sha2::{Digest, Sha256};
 pub use self::build::TOOLS;
 use crate::architecture::Architecture;
 use crate::host::say;
-use crate::lab::Kernel;
+use crate::lab::{Guest, Kernel};
+use crate::models::Model;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Qemu(Architecture),
     Root(Architecture),
     Kernel(Architecture, Kernel),
+    /// The same for x86-64 with Linux's software iWARP, which Debian leaves out.
+    SiwKernel(Kernel),
 }
 
 impl Part {
@@ -37,28 +40,42 @@ impl Part {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Architecture::ALL.into_iter().flat_map(Self::all_for)
+        let old = Self::Kernel(Architecture::X86_64, Kernel::Old);
+        let for_iwarp = [old].into_iter().chain(Kernel::ALL.map(Self::SiwKernel));
+        Architecture::ALL
+            .into_iter()
+            .flat_map(Self::all_for)
+            .chain(for_iwarp)
     }
 
     fn architecture(self) -> Architecture {
-        let (Self::Qemu(it) | Self::Root(it) | Self::Kernel(it, _)) = self;
-        it
+        match self {
+            Self::Qemu(it) | Self::Root(it) | Self::Kernel(it, _) => it,
+            Self::SiwKernel(_) => Architecture::X86_64,
+        }
     }
 
     /// The bash script that builds this part.
     fn recipe(self) -> String {
         let architecture = self.architecture().debian_name();
-        let (argument, script) = match self {
+        let (arguments, script) = match self {
             Self::Qemu(it) => (it.qemu_program(), include_str!("recipes/qemu.sh")),
             Self::Root(_) => ("", include_str!("recipes/root.sh")),
-            Self::Kernel(_, Kernel::Stable) => ("", include_str!("recipes/kernel.sh")),
-            Self::Kernel(_, Kernel::Latest) => (
-                "src:linux src:linux-signed-* src:linux-base",
-                include_str!("recipes/kernel.sh"),
-            ),
+            Self::Kernel(_, kernel) | Self::SiwKernel(kernel) => {
+                let source = match kernel {
+                    Kernel::Old => "'' bullseye",
+                    Kernel::Stable => "''",
+                    Kernel::Latest => "'src:linux src:linux-signed-* src:linux-base'",
+                };
+                (source, include_str!("recipes/kernel.sh"))
+            }
         };
         let common = include_str!("recipes/common.sh");
-        format!("set -- {architecture} '{argument}'\n{common}{script}")
+        let siw = match self {
+            Self::SiwKernel(_) => include_str!("recipes/siw.sh"),
+            _ => "",
+        };
+        format!("set -- {architecture} {arguments}\n{common}{siw}{script}")
     }
 
     /// The files that it takes to start QEMU by hand.
@@ -66,7 +83,7 @@ impl Part {
         match self {
             Self::Qemu(architecture) => vec![architecture.qemu_program()],
             Self::Root(_) => vec![ROOT_DISK],
-            Self::Kernel(..) => vec![KERNEL_IMAGE, MODULES_DISK],
+            Self::Kernel(..) | Self::SiwKernel(_) => vec![KERNEL_IMAGE, MODULES_DISK],
         }
     }
 }
@@ -77,6 +94,7 @@ impl fmt::Display for Part {
             Self::Qemu(_) => f.write_str("qemu"),
             Self::Root(_) => f.write_str("root"),
             Self::Kernel(_, kernel) => write!(f, "kernel-{kernel}"),
+            Self::SiwKernel(kernel) => write!(f, "kernel-{kernel}-siw"),
         }?;
         match self.architecture() {
             Architecture::X86_64 => Ok(()),
@@ -161,10 +179,24 @@ impl Cache {
     }
 
     pub async fn images(&self, architecture: Architecture, kernel: Kernel) -> Result<Images> {
-        let (root, kernel) = tokio::try_join!(
-            self.get(Part::Root(architecture)),
-            self.get(Part::Kernel(architecture, kernel))
-        )?;
+        ensure!(
+            kernel != Kernel::Old || architecture == Architecture::X86_64,
+            "kernel {kernel} is only for x86-64 guests"
+        );
+        self.with_root(Part::Kernel(architecture, kernel)).await
+    }
+
+    pub async fn images_for(&self, guest: &Guest) -> Result<Images> {
+        match guest.model {
+            Model::SoftIwarp => self.with_root(Part::SiwKernel(guest.kernel)).await,
+            model => self.images(model.architecture(), guest.kernel).await,
+        }
+    }
+
+    async fn with_root(&self, kernel: Part) -> Result<Images> {
+        let architecture = kernel.architecture();
+        let (root, kernel) =
+            tokio::try_join!(self.get(Part::Root(architecture)), self.get(kernel))?;
         Ok(Images {
             architecture,
             root,

@@ -66,12 +66,7 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
         for guest in &plan.lab.guests {
             let architecture = guest.model.architecture();
             let qemu = interrupts.or(Qemu::get(&cache, architecture)).await?;
-            parts.push((
-                qemu,
-                interrupts
-                    .or(cache.images(architecture, guest.kernel))
-                    .await?,
-            ));
+            parts.push((qemu, interrupts.or(cache.images_for(guest)).await?));
         }
         let guests = plan.lab.guests.iter().zip(&parts);
         let guests =

@@ -52,7 +52,7 @@ pub fn write(file: BufWriter<File>, queue: Receiver<(Time, Frame)>) -> io::Resul
             let (interface_id, data) = match &frame {
                 Frame::Ethernet(bytes) => (0, Cow::from(&bytes[..])),
                 Frame::InfiniBand(bytes) => (1, erf_record(timestamp, bytes).into()),
-                Frame::Train(_) => unreachable!("the lab cuts what it captures"),
+                Frame::Train(_) | Frame::Burst(_) => unreachable!("the lab cuts what it captures"),
             };
             let original_len = data.len() as u32;
             let block = EnhancedPacketBlock {

@@ -20,16 +20,25 @@ pub fn values(capture: &Path, filter: &str, field: &str) -> Vec<u32> {
     Vec::from_iter(found.lines().map(number).collect::<BTreeSet<_>>())
 }
 
+/// How often tshark's description of the packets has this text.
+pub fn mentions(capture: &Path, text: &str) -> usize {
+    run_tshark(capture, &["-V"]).matches(text).count()
+}
+
 /// Gives a line for each packet that matches the filter.
 fn tshark(capture: &Path, filter: &str, field: &str) -> String {
+    run_tshark(capture, &["-Y", filter, "-T", "fields", "-e", field])
+}
+
+fn run_tshark(capture: &Path, arguments: &[&str]) -> String {
     let output = Command::new("tshark")
         // This dissector claims any short send, and then calls it malformed.
         .args(["--disable-protocol", "rpcordma"])
         .args(["-o", "ip.check_checksum:TRUE"])
         // RoCE v2 has a CRC of its own, and leaves UDP's checksum 0.
         .args(["-o", "udp.ignore_ipv6_zero_checksum:TRUE"])
-        .args(["-n", "-Y", filter, "-T", "fields", "-e", field])
-        .arg("-r")
+        .args(arguments)
+        .args(["-n", "-r"])
         .arg(capture)
         .output()
         .expect("cannot run tshark");

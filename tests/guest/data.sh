@@ -10,4 +10,7 @@ done
 if needs infiniband "packets with an optional GRH"; then
   check "with a GRH" same ./verbs-check -G rc-send,rc-read,rc-fetch-add,uc-write,ud-send
 fi
+if needs iwarp "connections over IPv6"; then
+  check "over IPv6" same ./verbs-check -a "$VRNIC_ADDR6" burst-send,burst-write,burst-read
+fi
 finish

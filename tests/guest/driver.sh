@@ -5,6 +5,10 @@ source ./harness.sh
 
 card=$(realpath /sys/class/infiniband/*/device)
 
+# The kernel never gives the same index to two RDMA devices in a row.
+device_index() { rdma dev show | cut -d : -f 1; }
+is_replaced() { [[ $(device_index) != @("$1"|) ]]; }
+
 # Sets $core and $upper, the modules that load_driver brings back.
 unload_driver() {
   core=$(basename "$(realpath "$card/driver/module")")

@@ -141,19 +141,46 @@ mthca-late-reply() { ./provoke.py late-reply; }
 mthca-deaf-doorbells() {
   reload_driver fw_cmd_doorbell=1
   moves_data
-  reload_driver
-  moves_data
+  # With a send outstanding, unloading would wait for ever.
+  unload_driver
   cause go
-  fails_with 'remote address' pingpong
-  reload_driver fw_cmd_doorbell=1
-  logged 'NOP command failed to generate interrupt, aborting'
+  load_driver fw_cmd_doorbell=1
+  logged 'NOP command failed to generate interrupt .*, aborting'
   [[ ! -e $card/driver ]]
+  rmmod "$core"
+  load_driver
+  eventually port_is ACTIVE
+  fails_with 'remote address' pingpong
+}
+
+x722-reset() {
+  local before options=(-a "$(server_address)" -V)
+  before=$(device_index)
+  cause go
+  # Each rping ends with its connection, or else at its time limit.
+  patience=15 pair rping -s "${options[@]}" -- rping -c "${options[@]}" || true
+  ((VRNIC_NODE != 0)) || eventually is_replaced "$before"
+  moves_data
+}
+
+x722-outage() {
+  ((VRNIC_NODE != 0)) || vrnic-mark short
+  same ./verbs-check burst-read
+  ((VRNIC_NODE != 0)) || cause long
+  patience=20 fails_with '' perftest ib_read_lat
+  ((VRNIC_NODE != 0)) || { logged 'abnormal ae_id = 0x50a' && vrnic-mark mended; }
+  moves_data
+}
+
+x722-split-fpdus() {
+  same ./verbs-check rc-send,burst-write,burst-read
+  same ./verbs-check -a "$VRNIC_ADDR6" burst-write
 }
 
 bad-wire() {
   for server_node in 0 1; do
     ! is_full || same ./verbs-check rc-send,rc-write,rc-read
-    same ./verbs-check burst-send,burst-write,burst-read,rc-fetch-add
+    same ./verbs-check "$(runnable burst-{send,write,read} rc-fetch-add)"
   done
 }
 

@@ -54,6 +54,8 @@ sees() {
   kill $watcher 2>/dev/null || true
 }
 
+port_is() { grep -q "$1" "/sys/class/infiniband/$VRNIC_DEV/ports/1/state"; }
+
 link_flaps() {
   sees PORT_ERR cause link-down
   sees PORT_ACTIVE cause link-up

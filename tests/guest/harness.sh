@@ -14,6 +14,7 @@ perftest_options=()
 is_full() { [[ -n ${VRNIC_TEST_FULL-} ]]; }
 is_loopback() { [[ $VRNIC_PEER == "$VRNIC_ADDR" ]]; }
 is_infiniband() { [[ -v VRNIC_LID ]]; }
+is_iwarp() { [[ $(<"/sys/class/infiniband/$VRNIC_DEV/node_type") == *RNIC ]]; }
 is_server() { ((VRNIC_NODE == server_node)); }
 server_address() { if is_server; then echo "$VRNIC_ADDR"; else echo "$VRNIC_PEER"; fi; }
 server_address6() { if is_server; then echo "$VRNIC_ADDR6"; else echo "$VRNIC_PEER6"; fi; }
@@ -54,6 +55,9 @@ needs() {
 can_run() {
   case $1 in
     uc-*) needs uc "$1" ;;
+    srq-send | burst-srq-send) needs srq "$1" ;;
+    rc-read) needs short_reads "$1" ;;
+    rc-*-immediate) needs immediate "$1" ;;
     *multicast*) needs multicast "$1" ;;
     ud-*) needs ud "$1" ;;
     *fetch-add | *compare-swap | *atomic | *-to-add) needs atomics "$1" ;;
@@ -121,9 +125,13 @@ pair() {
 # same COMMAND...: a pair whose client is the server's command with the server's address appended.
 same() { pair "$@" -- "$@" "$(server_address)"; }
 
-# perftest PROGRAM [OPTION...]: on InfiniBand it goes by LID.
+# perftest PROGRAM [OPTION...]: on InfiniBand it goes by LID, and on iWARP through rdma_cm.
 perftest() {
-  is_infiniband || set -- "$@" --gid-index "$VRNIC_GID"
+  if is_iwarp; then
+    set -- "$@" --rdma_cm
+  elif ! is_infiniband; then
+    set -- "$@" --gid-index "$VRNIC_GID"
+  fi
   same "$@" "${perftest_options[@]}" --ib-dev "$VRNIC_DEV" --CPU-freq
 }
 

@@ -22,8 +22,6 @@ resets_on_request() {
   recovered "$2"
 }
 
-port_is() { grep -q "$1" "/sys/class/infiniband/$VRNIC_DEV/ports/1/state"; }
-
 # Linux 6.12 gives no event for it.
 port_follows_the_link() {
   cause link-down

@@ -55,7 +55,7 @@ check_ip() {
 }
 
 check_ip
-if needs roce "Ethernet's tunnel offloads"; then
+if needs ethernet "Ethernet's tunnel offloads"; then
   check "TCP data in VXLAN" tunnel_data 0 vxlan id 7 dstport 4789
   check "TCP data in Geneve" tunnel_data 1 geneve id 7 noudpcsum
   check "TCP data in GRE" tunnel_data 2 gre key 7

@@ -7,6 +7,7 @@ set -e
 
 tests=$(runnable burst-{send,write,read} rc-fetch-add ud-send)
 reads=(ib_read_bw -d "$VRNIC_DEV" -x "$VRNIC_GID" -F --run_infinitely --duration 1 "${perftest_options[@]}")
+! is_iwarp || reads+=(--rdma_cm)
 
 domain=/sys/class/infiniband/$VRNIC_DEV/device/iommu_group/type
 if [[ ${2-} == iommu ]]; then

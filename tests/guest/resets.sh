@@ -6,7 +6,8 @@ source ./driver.sh
 driver=$(realpath "$card/driver")
 
 reset_function() {
-  echo flr >"$card/reset_method"
+  # Linux 5.10 has no such file, and takes this method first.
+  [[ ! -e $card/reset_method ]] || echo flr >"$card/reset_method"
   echo 1 >"$card/reset"
 }
 
@@ -16,16 +17,13 @@ reset_unbound() {
   echo "${card##*/}" >"$driver/bind"
 }
 
-# The kernel never gives the same index to two RDMA devices in a row.
-device_index() { rdma dev show | cut -d : -f 1; }
-is_replaced() { [[ $(device_index) != @("$1"|) ]]; }
-
 # The driver must notice by itself, and start again.
 reset_bound() {
   local before
   before=$(device_index)
   reset_function
-  eventually is_replaced "$before"
+  # On an emulated CPU, each of bnxt's timeouts takes up to 40 times as long as it should.
+  patience=300 eventually is_replaced "$before"
 }
 
 moves_data() {

@@ -26,7 +26,10 @@ measures() {
   if is_loopback || ! is_server; then grep -qE "^ [0-9]+ +$rounds " /tmp/output; fi
 }
 
+over_ipv6() { VRNIC_ADDR=$VRNIC_ADDR6 VRNIC_PEER=$VRNIC_PEER6 "$@"; }
+
 for events in "" --events; do
+  needs ib_transport "the pingpong programs" || break
   for kind in rc uc srq; do
     [[ $kind != uc ]] || needs uc ibv_uc_pingpong || continue
     check "ibv_${kind}_pingpong $events" pingpong "ibv_${kind}_pingpong" -c -s 16385 $events
@@ -46,7 +49,14 @@ for verb in send write read atomic; do
 done
 needs atomics "compare and swap" &&
   check "ib_atomic_bw, compare and swap" measures ib_atomic_bw --atomic_type CMP_AND_SWAP
-check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
+if needs iwarp "perftest over IPv6, which RoCE has among its GIDs"; then
+  for verb in send write read; do
+    check "ib_${verb}_bw, IPv6" over_ipv6 measures "ib_${verb}_bw" --ipv6-addr
+  done
+  check "ucmatose, IPv6" pair ucmatose -c 4 -b "$(server_address6)" -- ucmatose -c 4 -s "$(server_address6)"
+else
+  check "ib_write_bw through rdma_cm" measures ib_write_bw --rdma_cm
+fi
 if is_full; then
   check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
   check "ib_send_bw with events" measures ib_send_bw --events

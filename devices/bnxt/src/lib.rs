@@ -144,7 +144,7 @@ impl Card for NetXtreme {
                 .cut()
                 .for_each(|frame| self.nic.receive_frame(cx, frame)),
             Some(Frame::Ethernet(frame)) => self.nic.receive_frame(cx, frame),
-            Some(Frame::InfiniBand(_)) | None => {}
+            Some(Frame::InfiniBand(_) | Frame::Burst(_)) | None => {}
         }
     }
 
@@ -157,6 +157,7 @@ impl Card for NetXtreme {
     fn run(&mut self, cx: &mut Context, task: Task) {
         match task {
             Task::Transport(task) => self.engine.run(cx, &mut self.nic, task),
+            Task::Connection(_) => {}
             Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
                 Job::Send => self.nic.send_next(cx, object),
                 Job::Receive => self.nic.poll_receiver(cx),

@@ -188,6 +188,7 @@ impl Card for ConnectX {
             Frame::Train(train) => train
                 .cut()
                 .for_each(|bytes| self.hca.receive_frame(cx, &bytes, None)),
+            Frame::Burst(_) => {}
             Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => {
                 self.hca.receive_frame(cx, &bytes, None)
             }
@@ -206,6 +207,7 @@ impl Card for ConnectX {
         let hca = &mut self.hca;
         match task {
             Task::Transport(task) => self.engine.run(cx, hca, task),
+            Task::Connection(_) => {}
             Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
                 Job::CqModeration => hca.cqs.end_moderation(cx, &mut hca.eqs, object),
                 Job::EthernetSend => hca.run_sq(cx, object),

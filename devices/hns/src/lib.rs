@@ -132,7 +132,7 @@ impl Card for Hns {
                 train.cut().for_each(|frame| self.receive_frame(cx, frame))
             }
             Some(Frame::Ethernet(frame)) => self.receive_frame(cx, frame),
-            Some(Frame::InfiniBand(_)) | None => {}
+            Some(Frame::InfiniBand(_) | Frame::Burst(_)) | None => {}
         }
     }
 
@@ -143,6 +143,7 @@ impl Card for Hns {
     fn run(&mut self, cx: &mut Context, task: Task) {
         match task {
             Task::Transport(task) => self.engine.run(cx, &mut self.roce, task),
+            Task::Connection(_) => {}
             Task::Card { kind, .. } => match Job::ALL[usize::from(kind)] {
                 Job::Send => self.send_next(cx),
                 Job::Receive => self.ethernet.poll_receiver(cx),

@@ -71,6 +71,7 @@ impl Port {
     fn fits(&self, frame: &Frame) -> bool {
         let longest = match frame {
             Frame::Train(train) => train.first_packet_size(),
+            Frame::Burst(burst) => burst.first_packet_size(),
             single => single.wire_size(),
         };
         longest + FCS_SIZE <= self.mtu.into()

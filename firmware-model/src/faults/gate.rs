@@ -251,6 +251,7 @@ impl Gate {
                     self.schedule(now + LONGEST_REORDERING, node, Effect::Resume(item));
                 }
                 Action::Corrupt => step.spoil(Spoil::Corrupt(self.rules[index].random.rand_u64())),
+                Action::Split => step.spoil(Spoil::Split(self.rules[index].random.rand_u64())),
                 Action::Overrun => step.spoil(Spoil::Overrun),
                 Action::Freeze => self.rules[index].freeze(node, step),
                 Action::Set(settings) => {

@@ -162,6 +162,8 @@ pub enum Action {
     Reorder,
     /// Flip one bit of a packet.
     Corrupt,
+    /// Cut a TCP segment in two, inside its data.
+    Split,
     /// The completion finds its CQ full.
     Overrun,
     /// A register keeps the value that it had when the rule first fired.
@@ -188,6 +190,7 @@ impl Action {
             Self::Duplicate => "duplicate",
             Self::Reorder => "reorder",
             Self::Corrupt => "corrupt",
+            Self::Split => "split",
             Self::Overrun => "overrun",
             Self::Freeze => "freeze",
             Self::Set(_) => "set",

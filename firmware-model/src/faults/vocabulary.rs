@@ -110,7 +110,7 @@ impl Term {
                 self.kind,
                 Reply | Completion | Event | Interrupt | Write | Packet
             ),
-            Action::Reorder | Action::Corrupt => self.kind == Packet,
+            Action::Reorder | Action::Corrupt | Action::Split => self.kind == Packet,
             Action::Overrun => self.kind == Completion,
             Action::Freeze => matches!(self.kind, Read | Write),
             Action::Emit(_) | Action::Release(_) | Action::Discard(_) | Action::Fault(_) => true,

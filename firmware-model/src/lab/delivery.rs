@@ -57,19 +57,13 @@ impl Lab {
             settings,
             ..
         } = &mut self.shared;
-        if let Frame::Train(train) = &frame
-            && (settings.capture || gate.watches(kind, node))
-        {
-            return train
-                .cut_frames()
-                .for_each(|packet| self.pass_frame(node, packet, kind, next));
+        if !frame.is_real() && (settings.capture || gate.watches(kind, node)) {
+            let packets = frame.cut().into_iter();
+            return packets.for_each(|packet| self.pass_frame(node, packet, kind, next));
         }
-        let is_arriving = kind == Kind::Arrival;
-        if let Some(packet) = gate
-            .pass(clock.now(), node, Packet { frame, is_arriving })
-            .passed()
-        {
-            next(self, node, packet.frame);
+        let packet = Packet::new(frame, kind == Kind::Arrival);
+        if let Some(packet) = gate.pass(clock.now(), node, packet).passed() {
+            packet.frames().for_each(|frame| next(self, node, frame));
         }
     }
 
@@ -98,10 +92,8 @@ impl Lab {
             at: clock.now(),
             frame,
         };
-        match frame {
-            _ if !settings.capture => {}
-            Frame::Train(train) => outputs.extend(train.cut_frames().map(captured)),
-            single => outputs.push(captured(single.clone())),
+        if settings.capture {
+            outputs.extend(frame.cut().into_iter().map(captured));
         }
     }
 
@@ -181,7 +173,10 @@ impl Lab {
     fn arrive(&mut self, node: usize, frame: Frame) {
         if self.functions[node].is_some() {
             let (card, mut cx) = self.enter(node);
-            return card.receive(&mut cx, frame);
+            return match frame {
+                Frame::Burst(burst) => card.receive_burst(&mut cx, burst),
+                frame => card.receive(&mut cx, frame),
+            };
         }
         let Shared { wire, outputs, .. } = &mut self.shared;
         let mut emit = |bytes: Bytes| {
@@ -196,6 +191,7 @@ impl Lab {
         match frame {
             Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => emit(bytes),
             Frame::Train(train) => train.cut().for_each(emit),
+            Frame::Burst(burst) => burst.cut().for_each(emit),
         }
     }
 }

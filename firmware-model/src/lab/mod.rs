@@ -161,7 +161,7 @@ impl Lab {
 
     /// An InfiniBand port is cabled to `switch` of the topology. Ethernet has only one switch.
     pub fn add_card(&mut self, card: Box<dyn Card>, switch: usize) -> usize {
-        let (node, hca) = (self.add_node(), card.hca());
+        let (node, hca) = (self.add_node(false), card.hca());
         if let Some(hca) = hca {
             self.shared.subnet.attach(node, hca, switch);
         }
@@ -180,13 +180,13 @@ impl Lab {
     /// Adds a switch port whose frames come from [`Lab::inject`] and leave as [`Output::Frame`].
     pub fn add_link(&mut self) -> usize {
         self.functions.push(None);
-        self.add_node()
+        self.add_node(true)
     }
 
-    fn add_node(&mut self) -> usize {
+    fn add_node(&mut self, is_link: bool) -> usize {
         self.shared.gate.nodes += 1;
         self.shared.ledgers.push(Ledger::default());
-        self.shared.wire.add_port()
+        self.shared.wire.add_port(is_link)
     }
 
     fn function(&mut self, node: usize) -> &mut Function {

@@ -7,6 +7,10 @@ tree=$PWD/work/tree
 # The guests', as Debian names it.
 # shellcheck disable=SC2034 # the recipes use it
 architecture=$1
+# The Debian release that packages come from.
+suite=${3:-trixie}
+# shellcheck disable=SC2034 # the recipes use it
+more_packages=()
 
 # Shown to the user as progress.
 step() { echo "step: $*"; }
@@ -14,6 +18,7 @@ step() { echo "step: $*"; }
 # unpack ARCH BACKPORTS PACKAGE...
 # Unpacks Debian packages into $tree and lists their versions in `packages`. Those that match the
 # apt pin BACKPORTS come from backports. No package script runs, so this needs no privileges.
+# Bullseye has ended, and its suites of updates with it.
 unpack() {
   local arch=$1 backports=$2
   shift 2
@@ -22,6 +27,7 @@ unpack() {
   BACKPORTS=$backports LIST=$PWD/packages mmdebstrap \
     --mode=chrootless --skip=check/chrootless,check/qemu --variant=extract \
     --architectures="$arch" --include="$*" \
+    --setup-hook='sed -i "/ bullseye-/d" "$1/etc/apt/sources.list"' \
     --setup-hook='[ -z "$BACKPORTS" ] || {
       cd "$1/etc/apt"
       sed -n "s/ trixie main/ trixie-backports main/p" sources.list >sources.list.d/backports.list
@@ -29,7 +35,7 @@ unpack() {
         >preferences.d/backports
     }' \
     --extract-hook='for deb in "$1"/var/cache/apt/archives/*.deb; do dpkg-deb --show "$deb"; done >"$LIST"' \
-    trixie "$tree"
+    "$suite" "$tree"
 }
 
 # make_disk FOLDER FILE SIZE: a sparse ext4 image in which root owns everything.

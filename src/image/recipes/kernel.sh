@@ -1,8 +1,16 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets $tree
 # kernel.sh ARCH BACKPORTS: a stock Debian kernel, a disk with its modules, and the few modules that
-# the initramfs needs to reach that disk.
-unpack "$architecture" "$2" "linux-image-$architecture"
+# the initramfs needs to reach that disk. A recipe ahead of this one may name $more_packages, and
+# then defines add_modules.
+unpack "$architecture" "$2" "linux-image-$architecture" "${more_packages[@]}"
 
+# Bullseye's packages still use /lib.
+if [[ -d $tree/lib/modules && ! -L $tree/lib ]]; then
+  mkdir -p "$tree/usr/lib"
+  cp -al "$tree"/lib/* "$tree/usr/lib/"
+  rm -r "${tree:?}/lib"
+fi
+[[ -e $tree/lib ]] || ln -s usr/lib "$tree/lib"
 modules=("$tree"/usr/lib/modules/*)
 release=${modules[0]##*/}
 images=("$tree"/boot/vmlinuz-* "$tree"/usr/lib/modules/*/vmlinuz)
@@ -12,8 +20,9 @@ cp "${images[0]}" vmlinuz
 step "decompressing modules"
 find "${modules[0]}" -name '*.ko.xz' -print0 | xargs -0 -r -n 64 -P "$(nproc)" xz --decompress
 
+((${#more_packages[@]} == 0)) || add_modules "${modules[0]}"
+
 step "indexing modules"
-[[ -e $tree/lib ]] || ln -s usr/lib "$tree/lib"
 depmod --basedir "$tree" "$release"
 
 mkdir boot-modules

@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #define PORT 1
-#define READS_IN_FLIGHT 4
 // 4.096 us times 2 to this power: 0.27 s.
 #define ACK_TIMEOUT 16
 
@@ -22,6 +21,8 @@ void open_card(const char *name, int gid_index, bool is_global) {
     REQUIRE(card.pd = ibv_alloc_pd(card.context));
     REQUIRE(!ibv_query_port(card.context, PORT, &card.port));
     REQUIRE(!ibv_query_gid_ex(card.context, PORT, gid_index, &card.gid, 0));
+    card.is_iwarp = card.context->device->transport_type == IBV_TRANSPORT_IWARP;
+    card.max_pieces = card.is_iwarp ? MAX_PIECES - 1 : MAX_PIECES;
     card.is_global = is_global || card.port.link_layer == IBV_LINK_LAYER_ETHERNET;
 }
 
@@ -44,7 +45,7 @@ void create_end(struct end *end) {
     REQUIRE(end->channel = ibv_create_comp_channel(card.context));
     REQUIRE(end->cq = ibv_create_cq(card.context, entries, NULL, end->channel, 0));
     // A datagram's GRH takes one more piece.
-    int receive_pieces = end->pieces ? end->pieces : MAX_PIECES + 1;
+    int receive_pieces = end->pieces ? end->pieces : card.max_pieces + !card.is_iwarp;
     if (end->uses_srq) {
         struct ibv_srq_init_attr srq = {.attr = {.max_wr = depth, .max_sge = receive_pieces}};
         REQUIRE(end->srq = ibv_create_srq(card.pd, &srq));
@@ -55,8 +56,8 @@ void create_end(struct end *end) {
         .recv_cq = end->cq,
         .srq = end->srq,
         .cap = {.max_send_wr = depth,
-                .max_send_sge = end->pieces ? end->pieces : MAX_PIECES,
-                .max_inline_data = MAX_INLINE,
+                .max_send_sge = end->pieces ? end->pieces : card.max_pieces,
+                .max_inline_data = card.is_iwarp ? IWARP_MAX_INLINE : MAX_INLINE,
                 .max_recv_wr = end->srq ? 0 : depth,
                 .max_recv_sge = end->srq ? 0 : receive_pieces},
     };
@@ -79,7 +80,11 @@ void create_end(struct end *end) {
 }
 
 void destroy_end(struct end *end) {
+    // The peer may have disconnected first.
+    if (end->id)
+        rdma_disconnect(end->id);
     REQUIRE(!ibv_destroy_qp(end->qp));
+    REQUIRE(!end->id || !rdma_destroy_id(end->id));
     REQUIRE(!end->srq || !ibv_destroy_srq(end->srq));
     REQUIRE(!ibv_destroy_cq(end->cq));
     REQUIRE(!ibv_destroy_comp_channel(end->channel));
@@ -122,6 +127,8 @@ void ready_to_send(struct end *end) {
 void connect_to_peer(struct end *end) {
     struct address peer;
     create_end(end);
+    if (card.is_iwarp)
+        return connect_by_manager(end);
     tell(&end->own, sizeof end->own);
     hear(&peer, sizeof peer);
     ready_to_receive(end, &peer);
@@ -136,6 +143,10 @@ void post_send(struct end *end, struct ibv_send_wr request) {
 
 void post_receive(struct end *end, uint64_t id, struct ibv_sge *pieces, int count) {
     struct ibv_recv_wr request = {.wr_id = id, .sg_list = pieces, .num_sge = count}, *refused;
+    // siw refuses a receive of no pieces.
+    struct ibv_sge empty = {0};
+    if (card.is_iwarp && !count)
+        request = (struct ibv_recv_wr){.wr_id = id, .sg_list = &empty, .num_sge = 1};
     if (end->srq)
         REQUIRE_EQUAL(ibv_post_srq_recv(end->srq, &request, &refused), 0);
     else

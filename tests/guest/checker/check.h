@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -28,9 +29,9 @@ struct test {
     int length;
 };
 
-// Each list ends with an empty entry. The first four need a peer.
+// Each list ends with an empty entry. The first five need a peer.
 extern const struct test transfer_tests[], atomic_tests[], datagram_tests[], limit_tests[];
-extern const struct test error_tests[], queue_tests[];
+extern const struct test iwarp_tests[], error_tests[], queue_tests[];
 
 // Notes what is being tried, for the message of a failure.
 __attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
@@ -60,7 +61,9 @@ void meet(void);
 // For an end that asks for more.
 #define MOST_PIECES 32
 #define MAX_INLINE 96
+#define IWARP_MAX_INLINE 48
 #define QUEUE_DEPTH 64
+#define READS_IN_FLIGHT 4
 #define QKEY 0x76726e69
 #define MULTICAST_QPN 0xffffff
 #define RETRY_FOREVER 7
@@ -75,6 +78,9 @@ extern struct card {
     struct ibv_gid_entry gid;
     // Whether unicast packets have a GRH, which only InfiniBand can do without.
     bool is_global;
+    bool is_iwarp;
+    // In one request; at most MAX_PIECES.
+    int max_pieces;
 } card;
 
 struct address {
@@ -97,6 +103,8 @@ struct end {
     struct ibv_qp *qp;
     size_t max_inline;
     struct address own, peer;
+    // For iWARP.
+    struct rdma_cm_id *id;
 };
 
 void open_card(const char *name, int gid_index, bool is_global);
@@ -113,6 +121,13 @@ void post_receive(struct end *end, uint64_t id, struct ibv_sge *pieces, int coun
 // Waits for the next completion, which must have this ID and status.
 struct ibv_wc completion(struct end *end, uint64_t id, enum ibv_wc_status status);
 void require_no_completion(struct end *end);
+
+// connection.c: iWARP's queue pairs connect only through the connection manager.
+
+// The server's address, as text.
+extern const char *listening_address;
+
+void connect_by_manager(struct end *end);
 
 // message.c
 

@@ -8,9 +8,10 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: verbs-check [-d DEVICE] [-g GID-INDEX] [-G] TEST[,TEST...] [SERVER]\n"
+    "usage: verbs-check [-d DEVICE] [-g GID-INDEX] [-G] [-a ADDRESS] TEST[,TEST...] [SERVER]\n"
     "       verbs-check -p | -l    list the tests for a pair, or for a lone process\n"
-    "The defaults are $VRNIC_DEV and $VRNIC_GID. On InfiniBand, -G adds a GRH.\n";
+    "The defaults are $VRNIC_DEV and $VRNIC_GID. On InfiniBand, -G adds a GRH.\n"
+    "On iWARP, the server listens at ADDRESS, or else at $VRNIC_ADDR.\n";
 
 // Few cards can run the unlisted tests, which are for a pair too.
 enum kind { PAIR, LONE, UNLISTED };
@@ -21,6 +22,7 @@ static const struct {
 } lists[] = {
     {transfer_tests, PAIR}, {atomic_tests, PAIR}, {datagram_tests, PAIR},
     {error_tests, LONE},    {queue_tests, LONE},  {limit_tests, UNLISTED},
+    {iwarp_tests, UNLISTED},
 };
 static const char *test_name = "setting up";
 static char attempt[200];
@@ -82,8 +84,12 @@ static void run_test(const char *name, const char *server) {
 int main(int argc, char **argv) {
     const char *device = getenv("VRNIC_DEV"), *gid_index = getenv("VRNIC_GID");
     bool is_global = false;
-    for (int option; (option = getopt(argc, argv, "d:g:Gpl")) != -1;) {
+    listening_address = getenv("VRNIC_ADDR");
+    for (int option; (option = getopt(argc, argv, "a:d:g:Gpl")) != -1;) {
         switch (option) {
+        case 'a':
+            listening_address = optarg;
+            break;
         case 'd':
             device = optarg;
             break;

@@ -58,7 +58,7 @@ struct message lay_out(const struct arena *arena, size_t size, enum layout layou
     int key = layout != ALIGNED;
     struct message message = {
         .size = size,
-        .count = layout == SCATTERED ? MIN(size, MAX_PIECES - (size_t)variant % 2) : 1,
+        .count = layout == SCATTERED ? MIN(size, card.max_pieces - (size_t)variant % 2) : 1,
         .rkey = arena->regions[key]->rkey,
     };
     // An unaligned message starts just short of a page's end.

@@ -41,9 +41,15 @@ static uint32_t immediate(const struct link *link) {
     return htonl(0xa1b20000 + link->serial);
 }
 
-// An unreliable write may complete before it arrives, so an empty send follows it.
+// An unreliable write, or one over TCP, may complete before it arrives, so an empty send follows it.
 static bool needs_marker(const struct link *link, enum ibv_wr_opcode opcode) {
-    return link->end.type == IBV_QPT_UC && opcode == IBV_WR_RDMA_WRITE;
+    return (link->end.type == IBV_QPT_UC || card.is_iwarp) && opcode == IBV_WR_RDMA_WRITE;
+}
+
+static void send_marker(struct link *link) {
+    struct message empty = {0};
+    post_send(&link->end, request_for(IBV_WR_SEND, MARKER_ID, &empty, (struct target){0}));
+    completion(&link->end, MARKER_ID, IBV_WC_SUCCESS);
 }
 
 static void request(struct link *link, enum ibv_wr_opcode opcode, struct message message,
@@ -69,10 +75,8 @@ static void request(struct link *link, enum ibv_wr_opcode opcode, struct message
                                                  : IBV_WC_RDMA_WRITE);
     if (is_read)
         REQUIRE_EQUAL(done.byte_len, message.size);
-    if (needs_marker(link, opcode)) {
-        post_send(&link->end, request_for(IBV_WR_SEND, MARKER_ID, &(struct message){0}, target));
-        completion(&link->end, MARKER_ID, IBV_WC_SUCCESS);
-    }
+    if (needs_marker(link, opcode))
+        send_marker(link);
     tell("", 1);
     verify(&message, content);
 }
@@ -131,6 +135,9 @@ static void transfer(struct link *link, enum ibv_wr_opcode opcode, size_t size, 
     if (is_requester) {
         // The peer, which keeps in step, cannot know how much this card takes inline.
         bool is_inline = manner == INLINE && size <= link->end.max_inline;
+        // A read over iWARP has one target.
+        if (card.is_iwarp && opcode == IBV_WR_RDMA_READ && layout == SCATTERED)
+            layout = UNALIGNED;
         request(link, opcode, lay_out(&link->arena, size, layout, 0), is_inline);
     } else {
         // Only a receive can scatter.
@@ -198,17 +205,25 @@ static void burst(const struct test *test) {
             }
             post_send(&link.end, chain[0]);
             completion(&link.end, QUEUE_DEPTH - 1, IBV_WC_SUCCESS);
+            if (needs_marker(&link, test->opcode))
+                send_marker(&link);
             meet();
         } else {
             size_t receives = is_send(test->opcode) ? QUEUE_DEPTH : 0;
             for (size_t i = 0; i < receives; i++)
                 post_receive(&link.end, i, parts[i].pieces, 1);
+            if (needs_marker(&link, test->opcode))
+                post_receive(&link.end, MARKER_ID, NULL, 0);
             tell(&target, sizeof target);
             meet();
+            if (needs_marker(&link, test->opcode))
+                completion(&link.end, MARKER_ID, IBV_WC_SUCCESS);
             for (size_t i = 0; i < receives; i++)
                 REQUIRE_EQUAL(completion(&link.end, i, IBV_WC_SUCCESS).byte_len, part);
         }
         verify(&whole, round);
+        // siw completes a request while TCP still refers to its memory.
+        meet();
     }
     close_link(&link);
 }

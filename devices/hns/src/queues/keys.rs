@@ -2,8 +2,9 @@
 
 use firmware_model::Context;
 use firmware_model::contract::Id;
-use firmware_model::keys::{Access, Claim, Key, Segment, Translation};
+use firmware_model::keys::{Access, Key, Translation};
 use firmware_model::memory::GuestMemory;
+use firmware_model::windows::Binding;
 
 use super::{Roce, buffer};
 use crate::defs::*;
@@ -93,56 +94,21 @@ impl Roce {
         self.keys.write_pages(index, 0, pages.into_iter()).ok()
     }
 
-    /// A window of type 1 can be bound again at any time, and to nothing.
     pub(super) fn bind(&mut self, qp: u32, pd: u32, wqe: BindWqe) -> Option<()> {
-        const LONGEST_SEGMENT: u64 = 1 << 31;
-        let (index, start, length) = (wqe.new_rkey() >> 8, wqe.va(), wqe.length());
-        let is_meant =
-            |mpt: &&Mpt| mpt.is_window() && mpt.pd() == pd && mpt.bqp() == wqe.is_type_2();
-        self.mpts.get(&index).filter(is_meant)?;
-        if length > 0 || wqe.is_type_2() {
-            let access = if wqe.rw_en() || wqe.ra_en() {
-                Access::LOCAL_WRITE
-            } else {
-                Access::LOCAL_READ
-            };
-            self.mpts
-                .get(&(wqe.region_key() >> 8))
-                .filter(|mpt| mpt.bind_en() && !mpt.pa())?;
-            self.keys
-                .check(
-                    Claim {
-                        pd: Some(pd),
-                        qp,
-                        access,
-                    },
-                    wqe.region_key(),
-                    start,
-                    length,
-                )
-                .ok()?;
-        }
-        let key = self
-            .keys
-            .get_mut(index)
-            .filter(|key| !(key.valid && wqe.is_type_2()))?;
-        *key = Key {
-            variant: wqe.new_rkey() as u8,
-            valid: length > 0,
-            qp: wqe.is_type_2().then_some(qp),
+        let binding = Binding {
+            window: wqe.new_rkey(),
+            region: wqe.region_key(),
+            start: wqe.va(),
+            length: wqe.length(),
             access: Access::of_bits([false, false, wqe.rr_en(), wqe.rw_en(), wqe.ra_en()]),
-            start,
-            length: Some(length),
-            ..*key
+            is_type_2: wqe.is_type_2(),
         };
-        let segments = (0..length.div_ceil(LONGEST_SEGMENT) as u32).map(|part| {
-            let offset = u64::from(part) * LONGEST_SEGMENT;
-            Segment {
-                key: Some(wqe.region_key()),
-                address: start.wrapping_add(offset),
-                length: (length - offset).min(LONGEST_SEGMENT) as u32,
-            }
-        });
-        self.keys.write_segments(index, 0, segments).ok()
+        let mpt = |key: u32| self.mpts.get(&(key >> 8));
+        mpt(binding.window)
+            .filter(|it| it.is_window() && it.pd() == pd && it.bqp() == binding.is_type_2)?;
+        if binding.needs_region() {
+            mpt(binding.region).filter(|it| it.bind_en() && !it.pa())?;
+        }
+        self.keys.bind(pd, qp, binding).ok()
     }
 }
