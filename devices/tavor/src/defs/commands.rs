@@ -57,7 +57,7 @@ layout! {
         subminor: u16 = 0x20;
         minor: u16 = 0x30;
         log_max_cmds: u8 = 0x78;
-        cmd_db_en: bool = 0x87;
+        cmd_db_en: bool = 0x9f;
         tavor_fw_start: u64 = 0x100;
         tavor_fw_end: u64 = 0x140;
         arbel_clr_int_base: u64 = 0x100;
