@@ -10,7 +10,7 @@ rules:
   - {name: gone, when: {mark: vanish}, then: {fault: vanish}}
   - {name: back, when: {mark: reappear}, then: {fault: reappear}}
   - {name: booting, after: slow-boot, when: {reply: DISABLE_HCA}, nth: 1, then: {fault: slow-boot}}
-  - {name: booted, after: booting, when: {timer: 23}, then: {fault: heal}}
+  - {name: booted, after: booting, when: {timer: 40}, then: {fault: heal}}
   - {name: no-pd, after: bad-status, when: {command: ALLOC_PD}, nth: 1, then: {fail-with: LIM_ERR}}
   - {name: garbled, after: bad-delivery, when: {reply: ALLOC_PD}, nth: 1, then: {set: {delivery_status: OUT_LENGTH_ERR}}}
   - {name: hung, after: hang, when: {command: ALLOC_PD}, nth: 1, then: {delay: 12}}
