@@ -22,8 +22,7 @@ reset_bound() {
   local before
   before=$(device_index)
   reset_function
-  # On an emulated CPU, each of bnxt's timeouts takes up to 40 times as long as it should.
-  patience=300 eventually is_replaced "$before"
+  eventually is_replaced "$before"
 }
 
 moves_data() {
@@ -66,7 +65,7 @@ if ((VRNIC_BOOT == 1)); then
   done
   if needs flr "function-level resets"; then
     survives "a reset with no driver" reset_unbound
-    survives "a reset under the driver" reset_bound
+    if needs bound_flr "a reset under the driver"; then survives "a reset under the driver" reset_bound; fi
   fi
   if needs intx "traffic on INTx"; then
     check "a reload without MSI-X" reload_driver msi_x=0
