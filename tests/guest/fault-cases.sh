@@ -168,7 +168,9 @@ x722-outage() {
   same ./verbs-check burst-read
   ((VRNIC_NODE != 0)) || cause long
   patience=20 fails_with '' perftest ib_read_lat
-  ((VRNIC_NODE != 0)) || { logged 'abnormal ae_id = 0x50a' && vrnic-mark mended; }
+  # i40iw ends the connection without a word.
+  [[ $VRNIC_NODE != 0 || ! -d /sys/module/irdma ]] || logged 'abnormal ae_id = 0x50a'
+  ((VRNIC_NODE != 0)) || vrnic-mark mended
   moves_data
 }
 

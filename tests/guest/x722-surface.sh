@@ -1,9 +1,12 @@
 #!/bin/bash
-# The reaction of i40e and irdma to each fault of x722-surface.yaml.
+# The reaction of i40e, and of irdma or i40iw, to each fault of x722-surface.yaml.
 # shellcheck source=tests/guest/fault-harness.sh
 source ./fault-harness.sh
 
 reads() { perftest ib_read_lat --size 64 --iters 100000; }
+
+# says IRDMA I40IW: the pattern for the driver that is loaded.
+says() { if [[ -d /sys/module/i40iw ]]; then echo "$2"; else echo "$1"; fi; }
 
 # is_made_anew COMMAND...: the RDMA device goes, and comes back.
 is_made_anew() {
@@ -45,7 +48,7 @@ fails_a_command() {
 # fails_reads MARK PATTERN: what perftest says, or else the kernel.
 fails_reads() {
   cause "$1"
-  patience=10 fails_with '' reads >/tmp/output
+  patience=10 fails_with '' reads | tee /tmp/output
   [[ $(</tmp/output)$(dmesg) =~ $2 ]]
   moves_data
 }
@@ -83,13 +86,17 @@ pcie_error() {
 check "a link flap" port_follows_the_link
 check "errors that are only logged" reports
 check "a failed command" fails_a_command bad-status 'maj_err_code = 0xffff|maj=0xffff'
-check "a failed request" fails_reads bad-send 'abnormal ae_id = 0x108'
+check "a failed request" fails_reads bad-send "$(says 'ae_id = 0x108' 'Failed status')"
 check "a failed completion" fails_reads bad-completion 'Failed status 1:'
 check "a CQ overrun" fails_reads overrun 'AE for CQ misc = 0x0203'
-check "a bad CRC" fails_reads crc-error 'abnormal ae_id = 0x505'
+check "a bad CRC" fails_reads crc-error "$(says 'ae_id = 0x505' 'Failed status')"
 check "a bad close" closes_badly
-check "a fatal command" is_made_anew fails_a_command fatal-status 'min=0x8029'
-check "a command with no answer" is_made_anew fails_a_command no-reply 'status=-110'
+if needs fatal_status "a reset for a fatal command"; then
+  check "a fatal command" is_made_anew fails_a_command fatal-status 'min=0x8029'
+else
+  check "a fatal command" fails_a_command fatal-status 'min=0x8029'
+fi
+check "a command with no answer" is_made_anew fails_a_command no-reply 'status=-110|timed out'
 check "a critical error" recovers pe-critical-error
 check "a global reset" recovers global-reset
 check "a firmware reset" recovers emp-reset
@@ -101,9 +108,10 @@ else
   vrnic-mark aeq-overflow
 fi
 check "a hung send ring" is_made_anew sending_hangs
-check "a PCIe error" is_made_anew pcie_error
 check "the firmware's recovery mode" fails_to_load recovery-mode 'Firmware recovery mode detected' recovered
 check "a bad NVM" fails_to_load bad-nvm 'eeprom check failed' good-nvm
 check "a dead admin queue" fails_to_load dead-admin-queue 'probe.* failed' live-admin-queue
-check "an engine that is not ready" fails_to_load engine-down 'hardware initialization FAILED' engine-up
+check "an engine that is not ready" fails_to_load engine-down "$(says 'hardware initialization FAILED' 'CSR_CQP status.x0000')" engine-up
+# Last, since after it Linux 5.10 loses track of the power state once the driver is unloaded.
+check "a PCIe error" is_made_anew pcie_error
 finish
