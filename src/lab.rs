@@ -16,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::fabric::Fabric;
 use crate::faults::FaultFile;
 use crate::models::Model;
+use crate::timing::{Mode, Overrides, Timing};
 use crate::yaml;
 
 pub const MAX_GUESTS: usize = 32;
@@ -33,6 +34,7 @@ pub struct Lab {
     pub boot_timeout: Seconds,
     pub give_up_after: Seconds,
     pub direct_wqe: bool,
+    pub timing: Timing,
     pub waive: Waivers,
     #[serde(skip)]
     pub faults: FaultFile,
@@ -49,6 +51,7 @@ impl Default for Lab {
             boot_timeout: Seconds(Duration::from_mins(5)),
             give_up_after: Seconds(Duration::from_secs(3)),
             direct_wqe: false,
+            timing: Timing::default(),
             waive: Waivers::default(),
             faults: FaultFile::default(),
         }
@@ -68,6 +71,8 @@ pub struct Guest {
     pub memory_mib: u32,
     /// The name of the InfiniBand switch that its card is cabled to.
     pub switch: Option<String>,
+    /// Changes to its card's timing.
+    pub profile: Overrides,
 }
 
 impl Default for Guest {
@@ -78,6 +83,7 @@ impl Default for Guest {
             vcpus: None,
             memory_mib: 1024,
             switch: None,
+            profile: Overrides::default(),
         }
     }
 }
@@ -171,6 +177,13 @@ impl Lab {
         self.fabric().place(&self.guests).map(drop)
     }
 
+    /// Applies `--timing` and `--slowdown`, once the guests are chosen.
+    pub fn choose_timing(&mut self, mode: Option<Mode>, slowdown: Option<u32>) -> Result<()> {
+        self.timing.mode = mode.or(self.timing.mode);
+        self.timing.slowdown = slowdown.unwrap_or(self.timing.slowdown);
+        self.timing.check(&self.guests)
+    }
+
     /// Every guest is promised that it can reach the others.
     fn check_link_layer(&self) -> Result<()> {
         let models = self.models();
@@ -242,7 +255,7 @@ fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Resu
         .map_err(D::Error::custom)
 }
 
-fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
+pub fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
     input: D,
 ) -> Result<u32, D::Error> {
     match u32::deserialize(input)? {
@@ -295,6 +308,10 @@ mod tests {
             ("guests:\n  - vcpus: 1\n    kernel: 4.4\n", 3, "4.4"),
             ("mtu: 1500\nwaive:\n  warnings: ['']\n", 3, "must name"),
             ("mtu: 1500\nmtu: 1400\n", 2, "mtu"),
+            ("timing:\n  mode: slow\n", 2, "lockstep"),
+            ("timing:\n  slowdown: 0\n", 2, "between 1 and"),
+            ("timing:\n  profile: {link: 25}\n", 2, "link_gbps"),
+            ("timing:\n  profile: {link_gbps: 0}\n", 2, "link_gbps is 0"),
         ] {
             let error = parse(text).unwrap_err().to_string();
             assert!(error.starts_with(&format!("lab.yaml:{line}: ")), "{error}");
@@ -319,7 +336,27 @@ mod tests {
     fn parse_and_choose(text: &str) -> Result<Lab> {
         let mut lab = parse(text)?;
         lab.choose_guests(&[], None)?;
+        lab.choose_timing(None, None)?;
         Ok(lab)
+    }
+
+    #[test]
+    fn timing_that_could_have_no_effect_is_refused() {
+        for (text, cause) in [
+            ("timing: {slowdown: 2}", "--timing paced"),
+            ("guests: [{profile: {units: 1}}]", "--timing paced"),
+            (
+                "{timing: {mode: paced}, guests: [{model: soft-roce, profile: {units: 1}}]}",
+                "no card",
+            ),
+            (
+                "{timing: {mode: paced, switch: {dcqcn: true}}, guests: [{model: tavor}]}",
+                "credits",
+            ),
+        ] {
+            let error = parse_and_choose(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

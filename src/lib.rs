@@ -19,5 +19,6 @@ mod qemu;
 mod report;
 mod run;
 mod serve;
+mod timing;
 mod trace;
 mod yaml;

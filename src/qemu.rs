@@ -12,8 +12,8 @@ use tokio::process::Command;
 
 use crate::architecture::Architecture;
 use crate::image::{self, Cache, Images, Part};
-use crate::lab::Guest;
-use crate::server::Node;
+use crate::lab::{Guest, Kernel};
+use crate::server::{Node, Tether};
 
 /// The first release with a vfio-user client.
 const OLDEST_VERSION: (u32, u32) = (10, 1);
@@ -209,7 +209,8 @@ impl Arguments {
     }
 
     /// Connects the guest to its node of the lab.
-    pub fn attach(&mut self, node: &Node, memory_mib: u32) -> &mut Self {
+    pub fn attach(&mut self, node: &Node, guest: &Guest) -> &mut Self {
+        let memory_mib = guest.memory_mib;
         let socket = json!({"type": "unix", "path": node.socket});
         let machine = node.model.architecture().machine();
         self.add("-machine", format!("{machine},memory-backend=vrnic-memory"))
@@ -226,14 +227,26 @@ impl Arguments {
             "pcie.0"
         };
 
+        if let Some(Tether { plugin, socket }) = &node.tether {
+            let (plugin, socket) = (escape(plugin), escape(socket));
+            // Each instruction takes a nanosecond, and an idle guest jumps to its next timer.
+            self.add("-icount", "shift=0,sleep=off")
+                .add("-plugin", format!("file={plugin},socket={socket}"));
+        }
+
         if node.model.is_card() {
-            let device = json!({
+            let mut device = json!({
                 "driver": "vfio-user-pci",
                 "id": "vrnic",
                 "bus": bus,
                 "socket": socket,
                 "x-msg-timeout": MESSAGE_TIMEOUT_MS,
             });
+            // In lock-step the guest's clock must stand still until the lab has the write. And
+            // `i40iw` polls only 10 ms for some commands, which a busy host may not manage.
+            if node.tether.is_some() || guest.kernel == Kernel::Old {
+                device["x-no-posted-writes"] = true.into();
+            }
             self.add("-device", device)
         } else {
             let wire =

@@ -14,6 +14,7 @@ use crate::host::say;
 use crate::lab::{Lab, Waivers};
 use crate::qemu::Accelerator;
 use crate::server::Findings;
+use crate::timing::Mode;
 use crate::verdict::{Problem, Verdict};
 
 /// Raised when a field changes its meaning or goes away.
@@ -34,6 +35,8 @@ pub struct Report {
     pub command: Vec<String>,
     pub seconds: f64,
     pub accelerator: Option<Accelerator>,
+    timing: Mode,
+    slowdown: u32,
     pub versions: Versions,
     pub guests: Vec<Guest>,
     pub marks: Vec<Mark>,
@@ -129,6 +132,8 @@ impl Report {
             command: command.collect(),
             seconds: 0.0,
             accelerator: None,
+            timing: lab.timing.mode(),
+            slowdown: lab.timing.slowdown,
             versions: Versions {
                 vrnic: env!("CARGO_PKG_VERSION"),
                 ..Versions::default()

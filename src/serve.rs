@@ -32,7 +32,7 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, recordings: Recordings)
     for (index, (node, guest)) in server.nodes().iter().zip(&lab.guests).enumerate() {
         say(format!("guest {index}: {} at {}", node.model, node.mac));
         let mut arguments = Arguments::default();
-        writeln!(io::stdout(), "{}", arguments.attach(node, guest.memory_mib))?;
+        writeln!(io::stdout(), "{}", arguments.attach(node, guest))?;
     }
     say("add one line of arguments to each QEMU; Ctrl-C stops the lab");
 

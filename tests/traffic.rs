@@ -43,6 +43,20 @@ fn data_in_loopback() {
     loopback().checks("data.sh");
 }
 
+mod slow {
+    #[test]
+    fn timed_traffic_when_paced() {
+        let run = super::two_guests().option("--timing", "paced");
+        run.checks("timed.sh");
+    }
+
+    #[test]
+    fn timed_traffic_in_lockstep() {
+        let run = super::two_guests().option("--timing", "lockstep");
+        run.checks("timed.sh");
+    }
+}
+
 mod with_ib_transport {
     #[test]
     fn errors_and_events() {

@@ -8,15 +8,16 @@ use crate::clock::{Task, Time};
 use crate::contract::Id;
 use crate::ethernet::MacAddress;
 use crate::faults::Fault;
-use crate::hook::{Gated, Step};
+use crate::hook::{Gated, Kind, Step};
 use crate::ib::Counters;
 use crate::iwarp::Burst;
 use crate::lab::{Output, Settings, Shared};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Identity, Interrupt};
 use crate::subnet::{Hca, PortEvent};
+use crate::timing::{Congestion, NETDEV, Origin};
 use crate::trace::Readings;
-use crate::wire::{Charge, Frame};
+use crate::wire::{Charge, Frame, Hop};
 
 /// One PCI function's behaviour. The lab supplies its config space, memory and interrupts.
 pub trait Card: Send {
@@ -81,10 +82,18 @@ impl Context<'_> {
         self.lab.clock.schedule(at, self.node, task);
     }
 
-    /// Passes a step through the hook. A held step comes back through [`Card::resume`].
+    /// Passes a step through the hook. A held step comes back through [`Card::resume`], as does
+    /// a command once the firmware has spent its time on it.
     #[inline]
     pub fn gate<S: Step + Clone>(&mut self, step: S) -> Gated<S> {
-        self.lab.gate.pass(self.lab.clock.now(), self.node, step)
+        let is_command = step.kind() == Kind::Command;
+        match self.lab.gate.pass(self.lab.clock.now(), self.node, step) {
+            Gated::Passed(step) if is_command && let Some(timing) = &mut self.lab.timing => {
+                timing.queue_command(self.node, Box::new(step));
+                Gated::Held
+            }
+            gated => gated,
+        }
     }
 
     /// Passes a step that cannot wait through the hook, and says whether it goes on.
@@ -102,7 +111,7 @@ impl Context<'_> {
     pub(crate) fn signal(&mut self, interrupt: Interrupt) {
         match interrupt {
             Interrupt::Msix(vector) if self.memory.is_bus_master() => {
-                self.lab.outputs.push(Output::Msix {
+                self.raise(Output::Msix {
                     node: self.node,
                     vector,
                 });
@@ -118,30 +127,87 @@ impl Context<'_> {
 
     fn set_intx(&mut self, is_pending: bool) {
         self.config.set_intx_pending(is_pending);
-        self.lab.outputs.push(Output::Intx {
+        self.raise(Output::Intx {
             node: self.node,
             is_asserted: self.config.asserts_intx(),
         });
     }
 
-    /// Puts a frame on the wire. It arrives before any other task runs.
+    fn raise(&mut self, interrupt: Output) {
+        match &mut self.lab.timing {
+            Some(timing) => timing.raise(self.node, interrupt),
+            None => self.lab.outputs.push(interrupt),
+        }
+    }
+
+    /// Puts a frame on the wire. Unless the lab is timed, it arrives before any other task runs.
     #[inline]
     pub fn transmit(&mut self, frame: Frame) {
-        self.lab.wire.send(self.node, frame);
+        self.send(Hop::Switch, frame);
     }
 
     /// Sends a frame to this card's own receiver, past the switch.
     #[inline]
     pub fn loop_back(&mut self, frame: Frame) {
-        self.lab.wire.loop_back(self.node, frame);
+        if let Some((_, source)) = frame.addresses() {
+            self.lab.wire.learn(source, self.node);
+        }
+        self.send(Hop::Loopback, frame);
     }
 
-    /// How long to hold back traffic for `destination`, if its port is full.
+    #[inline]
+    fn send(&mut self, hop: Hop, frame: Frame) {
+        match &mut self.lab.timing {
+            Some(timing) => timing.launch(self.node, hop, frame),
+            None => self.lab.wire.send(self.node, hop, frame),
+        }
+    }
+
+    /// How long to hold back the netdev's frames for `destination`, if there is no room for them.
     #[inline]
     pub fn pause_for(&mut self, destination: MacAddress) -> Option<Duration> {
-        self.lab
-            .wire
-            .pause_for(self.lab.wire.port_of(destination)?, self.lab.clock.now())
+        self.hold_back(NETDEV, self.lab.wire.port_of(destination))
+    }
+
+    /// The same for any queue, and the node that it sends to.
+    #[inline]
+    pub(crate) fn hold_back(&mut self, queue: u32, receiver: Option<usize>) -> Option<Duration> {
+        if let Some(timing) = &mut self.lab.timing
+            && let Some(pause) = timing.hold_back(self.node, queue)
+        {
+            return Some(pause);
+        }
+        self.lab.wire.pause_for(receiver?, self.lab.clock.now())
+    }
+
+    /// If so, each packet travels alone.
+    #[inline]
+    pub(crate) fn is_timed(&self) -> bool {
+        self.lab.timing.is_some()
+    }
+
+    /// Says where the next train or burst comes from.
+    #[inline]
+    pub(crate) fn set_origin(&mut self, origin: impl FnOnce() -> Origin) {
+        if let Some(timing) = &mut self.lab.timing {
+            timing.origin = origin();
+        }
+    }
+
+    /// How many of a queue's packets have not left the card, if any, and when to ask again.
+    #[inline]
+    pub(crate) fn unsent(&mut self, queue: u32) -> Option<(u64, Duration)> {
+        self.lab.timing.as_mut()?.unsent(self.node, queue)
+    }
+
+    /// A protocol's timeout, under the lab's slow-down.
+    #[inline]
+    pub(crate) fn slowed(&self, timeout: Duration) -> Duration {
+        (self.lab.timing.as_ref()).map_or(timeout, |timing| timing.slowed(timeout))
+    }
+
+    pub fn congestion(&self) -> Congestion {
+        (self.lab.timing.as_ref()).map_or_default(|timing| timing.congestion(self.node))
     }
 
     pub fn has_cable(&self) -> bool {

@@ -32,6 +32,8 @@ pub enum Kind {
     /// The lab has done what a rule or a user asked.
     Fault,
     Violation,
+    /// Where a message's time went, in a timed lab.
+    Timing,
 }
 
 impl fmt::Display for Kind {

@@ -4,12 +4,19 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 use crate::payload::{Payload, Reader};
+use crate::posted::Posted;
+
+/// The 4 KiB pages that a range touches.
+pub(crate) fn pages(offset: usize, len: usize) -> Range<usize> {
+    offset >> 12..(offset + len).div_ceil(1 << 12)
+}
 
 /// One file of guest RAM, mapped whole and once, however many ranges the guest's IOMMU makes of it.
 pub struct Ram(MmapRegion);
@@ -97,9 +104,23 @@ pub struct GuestMemory {
     bus_master: bool,
     is_translated: bool,
     unshared_access: Cell<Option<u64>>,
+    /// Writes wait in `posted` until the lab lands them.
+    is_timed: bool,
+    posted: Posted,
 }
 
 impl GuestMemory {
+    pub(crate) fn new(is_timed: bool) -> Self {
+        Self {
+            is_timed,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn posted(&self) -> &Posted {
+        &self.posted
+    }
+
     pub fn map(&mut self, mapping: Mapping) -> io::Result<()> {
         let in_file = mapping.backing.as_ref().is_none_or(|(ram, offset)| {
             offset
@@ -204,7 +225,11 @@ impl GuestMemory {
                 return Err(DmaError::ReadOnly(address));
             }
             let taken = (mapping.end() - address).min(len as u64) as usize;
-            visit(ram, (offset + (address - mapping.address)) as usize, taken);
+            let offset = (offset + (address - mapping.address)) as usize;
+            if self.is_timed && !write {
+                self.posted.land_before_reading(offset, taken);
+            }
+            visit(ram, offset, taken);
             address += taken as u64;
             len -= taken;
         }
@@ -248,7 +273,11 @@ impl GuestMemory {
         source: &mut Reader,
     ) -> Result<(), DmaError> {
         self.pieces(address, len, true, |ram, offset, len| {
-            source.store(ram.slice(offset, len))
+            if self.is_timed {
+                self.posted.push(ram, offset, len, source);
+            } else {
+                source.store(ram.slice(offset, len));
+            }
         })
     }
 
@@ -267,6 +296,8 @@ impl GuestMemory {
         update: impl FnOnce(&AtomicU64) -> u64,
     ) -> Result<u64, DmaError> {
         let word = self.whole(address, 8, true)?;
+        // It takes effect at once, and must not overtake the data that it may announce.
+        self.posted.land_before(u64::MAX);
         word.get_atomic_ref(0)
             .map(update)
             .map_err(|_| DmaError::Misaligned(address))

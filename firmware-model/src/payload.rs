@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 use vm_memory::{Bytes as _, VolatileSlice};
 
-use crate::memory::Ram;
+use crate::memory::{Ram, pages};
 
 #[derive(Clone)]
 enum Piece {
@@ -71,6 +71,14 @@ impl Payload {
             rest: &self.pieces,
             remaining: self.len,
         }
+    }
+
+    /// The pages of guest memory that it refers to.
+    pub(crate) fn pages(&self) -> impl Iterator<Item = usize> {
+        self.pieces.iter().flat_map(|piece| match *piece {
+            Piece::Guest { offset, len, .. } => pages(offset, len),
+            Piece::Owned(_) => 0..0,
+        })
     }
 
     /// The payload in one buffer that the guest cannot change.

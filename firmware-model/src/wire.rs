@@ -153,7 +153,7 @@ impl Wire {
     const OVERFULL: usize = 8 << 20;
     /// Charged for each frame beside its bytes, which bounds the number of small ones.
     const FRAME_OVERHEAD: usize = 256;
-    const PAUSE: Duration = Duration::from_micros(100);
+    pub const PAUSE: Duration = Duration::from_micros(100);
     /// A port that stays full this long is stuck, and must not stall its senders for ever.
     const STUCK: Duration = Duration::from_secs(2);
     const MOST_STATIONS: usize = 8192;
@@ -167,16 +167,8 @@ impl Wire {
     }
 
     #[inline]
-    pub fn send(&mut self, from: usize, frame: Frame) {
-        self.in_flight.push_back((from, Hop::Switch, frame));
-    }
-
-    #[inline]
-    pub fn loop_back(&mut self, node: usize, frame: Frame) {
-        if let Some((_, source)) = frame.addresses() {
-            self.learn(source, node);
-        }
-        self.in_flight.push_back((node, Hop::Loopback, frame));
+    pub fn send(&mut self, from: usize, hop: Hop, frame: Frame) {
+        self.in_flight.push_back((from, hop, frame));
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use firmware_model::faults::Holding;
 use firmware_model::ib::roce::Encapsulation;
 use firmware_model::ib::*;
 use firmware_model::lab::{Output, Settings};
+use firmware_model::timing::{self, Parameter, Profile, Switch};
 use firmware_model::trace::Record;
 use rig::*;
 
@@ -121,6 +122,57 @@ fn each_request_completes_once_and_in_order_over_a_bad_wire() {
                 ..Settings::default()
             },
         );
+    }
+}
+
+/// A slow card with the least of everything, so that packets contend and miss its caches.
+fn timed(is_lossless: bool) -> Option<timing::Settings> {
+    let profile = Profile::new(|parameter| match parameter {
+        Parameter::ClockMhz | Parameter::BusReadNs | Parameter::PipelineCycles => 500.0,
+        other => *other.range().start(),
+    });
+    Some(timing::Settings {
+        profiles: vec![Some(profile); 2],
+        switch: Switch {
+            buffer: 16 << 10,
+            is_lossless,
+            has_dcqcn: true,
+        },
+        slowdown: 1.0,
+    })
+}
+
+#[test]
+fn a_timed_lab_survives_a_bad_wire_too() {
+    for seed in 0..10 {
+        let settings = Settings {
+            seed,
+            timing: timed(seed % 2 == 0),
+            ..Settings::default()
+        };
+        survive_a_bad_wire(seed, settings);
+    }
+}
+
+#[test]
+fn a_timed_request_completes_no_sooner_than_the_bus_has_carried_it() {
+    // The bus has 10 Mb/s.
+    const BUS_TIME: Duration = Duration::from_micros(8 * 64 * MTU as u64 / 10);
+    for service in [Service::Rc, Service::Uc] {
+        let settings = Settings {
+            timing: timed(true),
+            ..Settings::default()
+        };
+        let attributes = Attributes {
+            ack_timeout: 0,
+            ..connected(service)
+        };
+        let mut rig = Rig::with(settings, attributes, Encapsulation::V2Ipv4);
+        rig.post(1, Operation::Write(remote(0), None), 0, 64 * MTU);
+        rig.run_for(BUS_TIME);
+        assert_eq!(rig.card(0).sent, [], "{service:?}");
+        rig.run_for(BUS_TIME / 2);
+        assert_eq!(rig.card(0).sent, [(1, Ok(()))], "{service:?}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! `vrnic devices`: the models, and what a rule may name on each.
+//! `vrnic devices`: the models, what a rule may name on each, and its timing profile.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -11,10 +11,11 @@ use tabwriter::TabWriter;
 
 use crate::faults::FaultFile;
 use crate::models::Model;
+use crate::timing::{self, Figure};
 
 #[derive(Args)]
 pub struct Options {
-    /// List this model's commands, fields, events and faults
+    /// List this model's commands, fields, events, faults and timing profile
     model: Option<Model>,
     /// Print the JSON Schema of fault files
     #[arg(long, conflicts_with = "model")]
@@ -25,7 +26,10 @@ impl Options {
     pub fn execute(self) -> Result<()> {
         let mut out = TabWriter::new(io::stdout());
         match self.model {
-            Some(model) => describe(&mut out, &model.vocabulary())?,
+            Some(model) => {
+                describe(&mut out, &model.vocabulary())?;
+                describe_timing(&mut out, model)?;
+            }
             None if self.schema => writeln!(out, "{}", FaultFile::schema()?)?,
             None => Model::ALL
                 .iter()
@@ -84,4 +88,19 @@ fn describe(out: &mut impl Write, Vocabulary { terms, faults }: &Vocabulary) -> 
     faults
         .iter()
         .try_for_each(|fault| writeln!(out, "  {}\t{}", fault.name, fault.summary))
+}
+
+fn describe_timing(out: &mut impl Write, model: Model) -> io::Result<()> {
+    let Some(figures) = timing::figures(model) else {
+        return Ok(());
+    };
+    writeln!(out, "\ntiming profile:")?;
+    for (parameter, Figure(value, basis, source)) in figures {
+        let meaning = parameter.meaning();
+        writeln!(
+            out,
+            "  {parameter}\t{value}\t{meaning}\n  \t\t{basis:?}: {source}"
+        )?;
+    }
+    Ok(())
 }

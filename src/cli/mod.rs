@@ -23,6 +23,7 @@ use crate::models::Model;
 use crate::qemu::Share;
 use crate::run::accelerator::Choice;
 use crate::run::{Plan, Work};
+use crate::timing::{MOST_SLOWDOWN, Mode};
 use crate::verdict::Verdict;
 use crate::{doctor, run, serve};
 
@@ -82,6 +83,12 @@ struct LabOptions {
     /// A fault file
     #[arg(long, value_name = "FILE")]
     faults: Option<PathBuf>,
+    /// What the cards' work costs [default: fast]
+    #[arg(long)]
+    timing: Option<Mode>,
+    /// Make the cards and the wire this many times slower than their profiles say
+    #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..=MOST_SLOWDOWN.into()))]
+    slowdown: Option<u32>,
 }
 
 impl LabOptions {
@@ -91,6 +98,7 @@ impl LabOptions {
             None => Lab::default(),
         };
         lab.choose_guests(&self.device, self.guests)?;
+        lab.choose_timing(self.timing, self.slowdown)?;
         if let Some(path) = &self.faults {
             lab.read_faults(path)?;
         }
@@ -139,6 +147,10 @@ impl RunOptions {
             ensure!(count == 2, "--pair takes two guests, not {count}");
         }
         let mut lab = self.lab.into_lab()?;
+        ensure!(
+            !(lab.timing.mode() == Mode::Lockstep && matches!(self.accel, Choice::Kvm)),
+            "lock-step timing counts the guests' instructions, which KVM cannot"
+        );
         for guest in &mut lab.guests {
             guest.kernel = self.kernel.unwrap_or(guest.kernel);
             guest.check()?;

@@ -103,6 +103,14 @@ impl Options {
     }
 }
 
+/// Times are decimal, and other numbers hexadecimal.
+fn shown(field: &str, reading: &Reading) -> String {
+    match reading {
+        Reading::Number(nanoseconds) if field.ends_with("_ns") => nanoseconds.to_string(),
+        other => other.to_string(),
+    }
+}
+
 fn print(out: &mut impl Write, record: &Record) -> io::Result<()> {
     let Record {
         position,
@@ -119,10 +127,9 @@ fn print(out: &mut impl Write, record: &Record) -> io::Result<()> {
         kind.to_string(),
         name.escape_debug()
     )?;
-    record
-        .fields
-        .iter()
-        .try_for_each(|(field, reading)| write!(out, " {field}={reading}"))?;
+    for (field, reading) in &record.fields {
+        write!(out, " {field}={}", shown(field, reading))?;
+    }
     writeln!(out)
 }
 
@@ -154,7 +161,7 @@ fn export(
     record
         .fields
         .iter()
-        .for_each(|(field, reading)| args[field] = reading.to_string().into());
+        .for_each(|(field, reading)| args[field] = shown(field, reading).into());
     let microseconds = record.nanoseconds as f64 / 1e3;
     writeln!(
         out,

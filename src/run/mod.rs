@@ -21,6 +21,7 @@ use self::accelerator::Choice;
 use self::output::Printer;
 use self::supervisor::{Action, Supervisor};
 use self::vm::{Launch, Vm};
+use crate::architecture::Architecture;
 use crate::evidence::{Evidence, Recordings};
 use crate::guest::{Input, Settings};
 use crate::host::{self, Interrupted, Interrupts};
@@ -29,6 +30,7 @@ use crate::lab::Lab;
 use crate::qemu::{Accelerator, Arguments, Machine, Qemu, Share};
 use crate::report::Report;
 use crate::server::{Node, Server};
+use crate::timing::Mode;
 use crate::verdict::{Problem, Verdict};
 
 /// What the user asked for.
@@ -71,7 +73,10 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
         let guests = plan.lab.guests.iter().zip(&parts);
         let guests =
             guests.map(|(guest, (qemu, images))| (images.architecture, qemu, guest.kernel));
-        let accelerator = choice.decide(&cache, guests, &mut interrupts).await?;
+        let accelerator = match plan.lab.timing.mode() {
+            Mode::Lockstep => Accelerator::Tcg,
+            _ => choice.decide(&cache, guests, &mut interrupts).await?,
+        };
         let testbed = Testbed {
             plan: &plan,
             parts: &parts,
@@ -199,6 +204,10 @@ impl Testbed<'_> {
         fs::write(&initramfs, settings.initramfs(images)?)
             .with_context(|| format!("cannot write {}", initramfs.display()))?;
 
+        // Calibrating that timer takes seconds in lock-step, and one vCPU does as well with the HPET.
+        let skips_local_timer = node.tether.is_some()
+            && guest.vcpus() == 1
+            && images.architecture == Architecture::X86_64;
         let mut arguments = Arguments::default();
         arguments
             .boot(&Machine {
@@ -207,9 +216,9 @@ impl Testbed<'_> {
                 images,
                 initramfs: &initramfs,
                 share: share.as_ref(),
-                extra_kernel_arguments: None,
+                extra_kernel_arguments: skips_local_timer.then_some("nolapic_timer"),
             })
-            .attach(node, guest.memory_mib);
+            .attach(node, guest);
 
         Vm::start(Launch {
             node: index,

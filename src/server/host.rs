@@ -1,6 +1,8 @@
 //! Gives the lab what it lacks: a lock, the time, a thread for its timers, and its I/O.
 
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -14,7 +16,12 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Event;
 use super::interrupts::Interrupts;
+use super::lockstep::Halts;
 use super::spool::Spool;
+use crate::timing::Mode;
+
+const NO_PLUGIN: &str =
+    "QEMU has not loaded the lock-step plugin; give it all the printed arguments";
 
 /// Where a node's outputs go.
 pub enum Outlet {
@@ -49,17 +56,22 @@ pub struct Host {
     outside: Mutex<Outside>,
     wake_pump: Condvar,
     started: Instant,
+    mode: Mode,
+    pub halts: Halts,
     events: UnboundedSender<Event>,
 }
 
 impl Host {
     pub fn new(
         lab: Lab,
+        mode: Mode,
         outlets: Vec<Outlet>,
         spools: Spools,
         events: UnboundedSender<Event>,
     ) -> Self {
         Self {
+            mode,
+            halts: Halts::new(outlets.len()),
             guarded: Mutex::new(Guarded {
                 lab,
                 pump_wakes: None,
@@ -84,7 +96,10 @@ impl Host {
     /// Gives the lab an input, and leaves any work that follows from it to the pump.
     pub fn inspect<R>(&self, input: impl FnOnce(&mut Lab) -> R) -> R {
         let mut guarded = self.guarded.lock();
-        guarded.lab.advance(self.now());
+        // In lock-step, the time comes from the guests.
+        if self.mode != Mode::Lockstep {
+            guarded.lab.advance(self.now());
+        }
         let result = input(&mut guarded.lab);
         let due = guarded.lab.next_due();
         let pump_is_late =
@@ -107,6 +122,44 @@ impl Host {
             lab.run();
             result
         })
+    }
+
+    /// Gives a card a register write, and sees to it that the lab learns when the guest made it.
+    pub fn post(&self, node: usize, write: impl FnOnce(&mut Lab)) {
+        match self.mode {
+            Mode::Fast => self.drive(write),
+            Mode::Paced => self.drive(|lab| {
+                write(lab);
+                lab.advance(self.now());
+            }),
+            Mode::Lockstep => {
+                self.inspect(write);
+                // Any other error is that of a QEMU that has gone.
+                if (self.halts.halt(node)).is_err_and(|it| it.kind() == ErrorKind::NotConnected) {
+                    self.fail(node, NO_PLUGIN.into());
+                }
+            }
+        }
+    }
+
+    /// Reads from a card. As on a real bus, neither the read nor its answer overtakes a write.
+    pub fn read(&self, node: usize, read: impl FnOnce(&mut Lab)) {
+        self.await_bus(node);
+        self.inspect(read);
+        self.await_bus(node);
+    }
+
+    fn await_bus(&self, node: usize) {
+        match self.mode {
+            Mode::Fast => {}
+            Mode::Paced => {
+                let clear_at = self.inspect(|lab| lab.bus_clear_at(node));
+                thread::sleep(clear_at.saturating_sub(self.now()));
+                self.drive(|_| ());
+            }
+            // The guest's clock stands still during a read, so it cannot wait.
+            Mode::Lockstep => self.inspect(|lab| lab.clear_bus(node)),
+        }
     }
 
     /// Runs timers, and the work that did not fit in other threads' slices, until the lab stops.

@@ -5,6 +5,7 @@ pub mod control;
 mod host;
 mod interrupts;
 mod link;
+mod lockstep;
 mod spool;
 mod vfio;
 
@@ -24,8 +25,10 @@ use firmware_model::lab::Settings;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::models::Model;
+use crate::timing::Mode;
 use crate::{evidence, lab, trace};
 use host::{Host, Outlet, Spools};
+pub use lockstep::Tether;
 use spool::Spool;
 pub use spool::Written;
 
@@ -42,6 +45,8 @@ pub struct Node {
     pub model: Model,
     pub mac: MacAddress,
     pub socket: PathBuf,
+    /// In lock-step timing.
+    pub tether: Option<Tether>,
 }
 
 #[derive(Debug)]
@@ -102,7 +107,13 @@ impl Server {
             seed: plan.faults.seed,
             command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
             direct_wqe: plan.direct_wqe,
+            timing: plan.timing.settings(&plan.guests),
         });
+        let mode = plan.timing.mode();
+        let plugin = (mode == Mode::Lockstep)
+            .then(lockstep::plugin)
+            .transpose()?;
+        let mut clocks = Vec::new();
         let (mut nodes, mut outlets) = (Vec::new(), Vec::new());
         let (mut cards, mut links) = (Vec::new(), Vec::new());
         for (index, model) in models.into_iter().enumerate() {
@@ -119,7 +130,19 @@ impl Server {
                 outlets.push(Outlet::Link(None));
                 links.push((lab.add_link(), listener));
             }
-            nodes.push(Node { model, mac, socket });
+            let tether = plugin.map(|plugin| Tether {
+                plugin: plugin.into(),
+                socket: socket_dir.join(format!("clock{index}.sock")),
+            });
+            if let Some(tether) = &tether {
+                clocks.push(listen(&tether.socket)?);
+            }
+            nodes.push(Node {
+                model,
+                mac,
+                socket,
+                tether,
+            });
         }
 
         plan.faults.rules().for_each(|rule| lab.add_rule(rule));
@@ -136,7 +159,7 @@ impl Server {
                 .transpose()?,
         };
         let (events, receiver) = mpsc::unbounded_channel();
-        let host = Arc::new(Host::new(lab, outlets, spools, events));
+        let host = Arc::new(Host::new(lab, mode, outlets, spools, events));
         let (stop_links, links_stopped) = oneshot::channel();
         let server = Self {
             host,
@@ -144,7 +167,21 @@ impl Server {
             control,
             _links: stop_links,
         };
-        server.spawn("pump".into(), |host| host.pump())?;
+        if mode == Mode::Lockstep {
+            let (door, arrivals) = std::sync::mpsc::channel();
+            for (node, listener) in clocks.into_iter().enumerate() {
+                let door = door.clone();
+                server.spawn(format!("clock{node}"), move |host| {
+                    lockstep::admit(&host, node, &listener, &door)
+                })?;
+            }
+            let nodes = server.nodes.len();
+            server.spawn("conductor".into(), move |host| {
+                lockstep::conduct(&host, nodes, &arrivals)
+            })?;
+        } else {
+            server.spawn("pump".into(), |host| host.pump())?;
+        }
         for (node, listener) in cards {
             server.spawn(format!("card{node}"), move |host| {
                 vfio::serve(&host, node, listener)
@@ -227,9 +264,12 @@ impl Drop for Server {
         self.host.stop();
         fs::remove_file(&self.control).ok();
         for node in &self.nodes {
-            // A card's thread waits in `accept`, and looks at the flag after each connection.
-            UnixStream::connect(&node.socket).ok();
-            fs::remove_file(&node.socket).ok();
+            let clock = node.tether.as_ref().map(|tether| &tether.socket);
+            for socket in clock.into_iter().chain([&node.socket]) {
+                // Its thread waits in `accept`, and looks at the flag after each connection.
+                UnixStream::connect(socket).ok();
+                fs::remove_file(socket).ok();
+            }
         }
     }
 }

@@ -178,7 +178,7 @@ impl ServerBackend for Connection<'_> {
             self.stage = Stage::Connected;
             self.host.report(Event::Connected(self.node));
         }
-        self.host.inspect(|lab| match region {
+        self.host.read(self.node, |lab| match region {
             VFIO_PCI_CONFIG_REGION_INDEX => lab.read_config(self.node, offset, data),
             bar => lab.read_bar(self.node, bar as u8, offset, data),
         });
@@ -197,7 +197,7 @@ impl ServerBackend for Connection<'_> {
             return Ok(());
         }
         let mut missed_dma = false;
-        self.host.drive(|lab| {
+        self.host.post(node, |lab| {
             lab.write_bar(node, region as u8, offset, data);
             missed_dma = lab.memory(node).take_unshared_access().is_some();
         });

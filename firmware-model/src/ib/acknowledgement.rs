@@ -63,7 +63,9 @@ impl<A: Adapter> Active<'_, '_, A> {
         if let exponent @ 1.. = self.qp.attributes.ack_timeout & 0x1f {
             self.wake(
                 Job::AckTimeout,
-                Duration::from_nanos(4096 << exponent).max(at_least),
+                self.cx
+                    .slowed(Duration::from_nanos(4096 << exponent))
+                    .max(at_least),
             );
         }
     }

@@ -12,15 +12,21 @@ use crate::payload::Payload;
 /// RoCE has only the default partition.
 pub const ROCE_PKEYS: [u16; 1] = [0xffff];
 
-/// How long to hold back traffic on `path`, if the port at its end is full.
+/// How long to hold back a QP's traffic on `path`, if there is no room for it.
 #[inline]
-pub fn pause_for(cx: &mut Context, path: &Path) -> Option<Duration> {
-    if !cx.is_infiniband {
-        return cx.pause_for(path.destination_mac);
-    }
-    cx.lab
-        .wire
-        .pause_for(cx.lab.subnet.node_at(path.dlid)?, cx.lab.clock.now())
+pub fn pause_for(cx: &mut Context, qp: u32, path: &Path) -> Option<Duration> {
+    let receiver = if cx.is_infiniband {
+        cx.lab.subnet.node_at(path.dlid)
+    } else {
+        cx.lab.wire.port_of(path.destination_mac)
+    };
+    cx.hold_back(qp, receiver)
+}
+
+/// The most packets in a train.
+#[inline]
+pub fn longest_train(cx: &Context) -> u32 {
+    if cx.is_timed() { 1 } else { Train::LONGEST }
 }
 
 /// With no source address the packets are lost, as on a dead link.

@@ -12,9 +12,12 @@ use crate::clock::Timer;
 use crate::hook::Gated;
 use crate::keys::{Access, total_length};
 use crate::payload::Payload;
+use crate::timing::Origin;
 
 /// The most unacknowledged packets. Every train asks for an ACK, so several fit in it.
 const WINDOW: u64 = 4 * Train::LONGEST as u64;
+/// Where packets travel alone, one in this many asks for an ACK.
+const ACK_INTERVAL: u64 = 16;
 /// The most requests that one step flushes.
 pub(super) const FLUSH_BATCH: usize = 256;
 /// A Q_Key with this bit stands for the QP's own.
@@ -80,8 +83,13 @@ impl<A: Adapter> Active<'_, '_, A> {
             _ => return,
         }
         if !self.qp.attributes.service.is_reliable() {
-            // The wire has delivered what the last step sent, so its memory is free.
-            self.qp.requester.acked = self.qp.requester.next;
+            // What has left the card no longer needs its memory.
+            let mut gone = self.qp.requester.next;
+            if let Some((count, pause)) = self.cx.unsent(self.number) {
+                gone = gone.saturating_sub(count).max(self.qp.requester.acked);
+                self.wake(Job::Send, pause);
+            }
+            self.qp.requester.acked = gone;
             self.retire();
         }
         let requester = &self.qp.requester;
@@ -95,7 +103,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         };
         let room = window.saturating_sub(requester.next - requester.acked);
         if room > 0 && (requester.next < requester.end || self.start_next()) {
-            self.send_train(room.min(Train::LONGEST.into()) as u32);
+            self.send_train(room.min(port::longest_train(self.cx).into()) as u32);
         }
     }
 
@@ -245,7 +253,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             .destination
             .as_ref()
             .map_or(&attributes.path, |to| &to.path);
-        if let Some(pause) = port::pause_for(self.cx, path) {
+        if let Some(pause) = port::pause_for(self.cx, self.number, path) {
             return self.wake(Job::Send, pause);
         }
 
@@ -277,6 +285,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             }
         };
         let header = self.request_header(request, length, offset, numbers == left);
+        (self.cx).set_origin(|| Origin::request(self.number, &request.segments, header.first));
         port::transmit(self.cx, self.adapter, path, header, packets, mtu, payload);
 
         let requester = &mut self.qp.requester;
@@ -324,7 +333,11 @@ impl<A: Adapter> Active<'_, '_, A> {
             first: offset == 0 || request.operation.fetches(),
             last,
             solicited: request.solicited && may_solicit && last,
-            ack_request: attributes.service.is_reliable(),
+            ack_request: attributes.service.is_reliable()
+                && (!self.cx.is_timed()
+                    || last
+                    || requester.recovery.is_probing()
+                    || requester.next.is_multiple_of(ACK_INTERVAL)),
             xrc_queue: request.xrc_queue,
             ..self.header(body, requester.psn_at(requester.next))
         };

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::packet::{Aeth, Body, Header, Nak, Train, packets_for, psn_add, psn_distance};
+use super::packet::{Aeth, Body, Header, Nak, packets_for, psn_add, psn_distance};
 use super::port;
 use super::qp::{Active, Attributes};
 use super::{Adapter, Job, QpEvent, Remote};
 use crate::keys::Claim;
 use crate::payload::Payload;
+use crate::timing::Origin;
 
 #[derive(Clone, Copy)]
 pub(super) enum Response {
@@ -107,7 +108,7 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     /// One step of responding: at most one train.
     pub fn respond(&mut self) {
-        if let Some(pause) = port::pause_for(self.cx, &self.qp.attributes.path) {
+        if let Some(pause) = port::pause_for(self.cx, self.number, &self.qp.attributes.path) {
             return self.wake(Job::Respond, pause);
         }
         match self.qp.responder.responses.pop_front() {
@@ -126,7 +127,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             }) => {
                 let mtu = self.qp.attributes.mtu;
                 let left = packets_for(length, mtu) - sent;
-                let (packets, offset) = (left.min(Train::LONGEST), sent * mtu);
+                let (packets, offset) = (left.min(port::longest_train(self.cx)), sent * mtu);
                 let len = (length - offset).min(packets * mtu) as usize;
                 let (keys, next) = (self.adapter.keys(), psn_add(psn, sent));
                 let Ok(payload) = keys.gather(
@@ -186,6 +187,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             msn: self.qp.responder.msn,
             ..header
         };
+        self.cx.set_origin(|| Origin::answer(self.number));
         port::transmit(self.cx, self.adapter, path, header, packets, *mtu, payload);
     }
 }

@@ -10,6 +10,7 @@ use super::{Adapter, Burst, Control, Data, Event, Failure, Fpdus, Header, Job, O
 use crate::clock::{Time, Timer};
 use crate::ib::Counter;
 use crate::keys::{Access, KeyError, Segments, total_length};
+use crate::timing;
 
 /// The most FPDUs in a burst.
 const LONGEST_BURST: u64 = 64;
@@ -163,7 +164,7 @@ impl<A: Adapter> Active<'_, '_, A> {
     fn restart_timeout(&mut self) {
         let (task, sender) = (self.task(Job::Retransmit), &mut self.connection.sender);
         let delay = if sender.acked < sender.unsent {
-            FIRST_TIMEOUT * (1 << sender.retries.min(MOST_DOUBLINGS))
+            self.cx.slowed(FIRST_TIMEOUT) * (1 << sender.retries.min(MOST_DOUBLINGS))
         } else if sender.is_idle() {
             return sender.timeout.stop();
         } else {
@@ -180,10 +181,9 @@ impl<A: Adapter> Active<'_, '_, A> {
             return;
         } else if self.cx.now() < self.connection.sender.not_before {
             return self.send_after(self.connection.sender.not_before - self.cx.now());
-        } else if let Some(pause) = self
-            .cx
-            .pause_for(self.connection.offload.flow.destination_mac)
-        {
+        }
+        let peer = self.connection.offload.flow.destination_mac;
+        if let Some(pause) = self.cx.hold_back(self.qp, self.cx.lab.wire.port_of(peer)) {
             return self.send_after(pause);
         }
         if self.connection.sender.next == self.connection.sender.end {
@@ -208,22 +208,30 @@ impl<A: Adapter> Active<'_, '_, A> {
             end,
             ref content,
         } = &sender.messages[index];
+        let longest = if self.cx.is_timed() { 1 } else { LONGEST_BURST };
         // An acknowledgement may end inside an FPDU.
         let skipped = (sender.next - start) / sender.full;
         let from = start + skipped * sender.full;
         let limit = (sender
             .window_end
             .min(sender.acked + sender.congestion_window))
-        .min(from + LONGEST_BURST * sender.full);
+        .min(from + longest * sender.full);
         let to = match content {
             Content::Fpdus(..) if end > limit => {
                 from + limit.saturating_sub(from) / sender.full * sender.full
             }
-            _ => end.min(from + LONGEST_BURST * sender.full),
+            _ => end.min(from + longest * sender.full),
         };
         if to <= sender.next {
             return;
         }
+        self.cx.set_origin(|| match content {
+            Content::Fpdus(_, Origin::Request(segments)) => {
+                timing::Origin::request(self.qp, segments, from == start)
+            }
+            Content::Fpdus(_, Origin::Card(_)) => timing::Origin::request(self.qp, &[], true),
+            _ => timing::Origin::answer(self.qp),
+        });
         let (control, data) = match content {
             Content::Fin => (Control::Fin, Data::default()),
             Content::Unframed(bytes) => {
@@ -314,12 +322,18 @@ impl<A: Adapter> Active<'_, '_, A> {
     #[inline]
     pub fn send_ack(&mut self) {
         let sequence = self.connection.sender.next_sequence();
-        self.transmit(self.burst(sequence, Control::None, Data::default()));
+        self.send_empty(sequence, Control::None);
     }
 
     pub fn send_reset(&mut self) {
         let sequence = self.connection.sender.next_sequence();
-        self.transmit(self.burst(sequence, Control::Reset, Data::default()));
+        self.send_empty(sequence, Control::Reset);
+    }
+
+    #[inline]
+    fn send_empty(&mut self, sequence: u32, control: Control) {
+        self.cx.set_origin(|| timing::Origin::answer(self.qp));
+        self.transmit(self.burst(sequence, control, Data::default()));
     }
 
     #[inline]
@@ -379,7 +393,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         } else if sender.acked == sender.unsent {
             // The window is shut. An old sequence number makes the peer state it again.
             let old = sender.next_sequence().wrapping_sub(1);
-            self.transmit(self.burst(old, Control::None, Data::default()));
+            self.send_empty(old, Control::None);
             return self.restart_timeout();
         }
         self.adapter.statistics().counters.add(Counter::AckTimeouts);

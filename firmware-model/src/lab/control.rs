@@ -77,7 +77,7 @@ impl Lab {
         steps.len()
     }
 
-    fn resume(&mut self, node: usize, step: Box<dyn Any>) {
+    pub(super) fn resume(&mut self, node: usize, step: Box<dyn Any>) {
         match step.downcast::<Packet>() {
             Ok(packet) if packet.is_arriving => {
                 packet.frames().for_each(|it| self.enter_port(node, it))
@@ -211,7 +211,8 @@ impl Lab {
         let own = self.functions[node]
             .iter()
             .flat_map(|function| function.card.counters().named());
-        on_switch.into_iter().chain(own).collect()
+        let timed = self.shared.timing.iter().flat_map(|it| it.counters(node));
+        on_switch.into_iter().chain(own).chain(timed).collect()
     }
 
     pub fn violations(&self) -> &[Violation] {

@@ -27,12 +27,15 @@ impl Lab {
             } else if let Some(output) = self.shared.subnet.next_output() {
                 self.leave_subnet(output);
             } else {
+                if self.shared.timing.is_some() {
+                    (0..self.functions.len()).for_each(|node| _ = self.book_writes(node, None));
+                }
                 return carried;
             }
         }
     }
 
-    fn enter_switch(&mut self, node: usize, frame: Frame) {
+    pub(super) fn enter_switch(&mut self, node: usize, frame: Frame) {
         if self.shared.gate.is_active() || self.shared.settings.capture {
             self.pass_frame(node, frame, Kind::Packet, Self::switch);
         } else {
@@ -100,14 +103,14 @@ impl Lab {
     fn switch_ethernet(&mut self, from: usize, destination: MacAddress, frame: Frame) {
         match self.shared.wire.port_of(destination) {
             Some(to) if to == from => {}
-            Some(to) => self.leave_switch(to, frame),
+            Some(to) => self.leave_switch(from, to, frame),
             None => {
                 for to in (0..self.functions.len()).filter(|&to| to != from) {
                     if self.functions[to]
                         .as_ref()
                         .is_none_or(|function| !function.is_infiniband)
                     {
-                        self.leave_switch(to, frame.clone());
+                        self.leave_switch(from, to, frame.clone());
                     }
                 }
             }
@@ -130,8 +133,8 @@ impl Lab {
         if let Some((&last, others)) = receivers.split_last() {
             others
                 .iter()
-                .for_each(|&to| self.leave_switch(to, Frame::Train(train.clone())));
-            self.leave_switch(last, Frame::Train(train));
+                .for_each(|&to| self.leave_switch(from, to, Frame::Train(train.clone())));
+            self.leave_switch(from, last, Frame::Train(train));
         }
     }
 
@@ -146,7 +149,7 @@ impl Lab {
                 if is_from_fabric {
                     self.capture(&frame);
                 }
-                self.leave_switch(node, frame);
+                self.reach_port(node, frame);
             }
             subnet::Output::Event { node, event } => {
                 let (card, mut cx) = self.enter(node);
@@ -155,7 +158,15 @@ impl Lab {
         }
     }
 
-    fn leave_switch(&mut self, node: usize, frame: Frame) {
+    #[inline]
+    fn leave_switch(&mut self, from: usize, to: usize, frame: Frame) {
+        match &mut self.shared.timing {
+            Some(timing) if self.functions[to].is_some() => timing.forward(from, to, frame),
+            _ => self.reach_port(to, frame),
+        }
+    }
+
+    pub(super) fn reach_port(&mut self, node: usize, frame: Frame) {
         if self.shared.gate.watches(Kind::Arrival, node) {
             self.pass_frame(node, frame, Kind::Arrival, Self::enter_port);
         } else {
@@ -170,7 +181,7 @@ impl Lab {
         }
     }
 
-    fn arrive(&mut self, node: usize, frame: Frame) {
+    pub(super) fn arrive(&mut self, node: usize, frame: Frame) {
         if self.functions[node].is_some() {
             let (card, mut cx) = self.enter(node);
             return match frame {

@@ -14,11 +14,13 @@ use crate::hook::{Kind, Signal};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Identity, RegisterAccess, RegisterMap};
 use crate::subnet::{Subnet, Topology};
+use crate::timing::{self, Timing};
 use crate::trace::Record;
-use crate::wire::{Charge, Frame, Wire};
+use crate::wire::{Charge, Frame, Hop, Wire};
 
 mod control;
 mod delivery;
+mod timed;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -36,6 +38,8 @@ pub struct Settings {
     pub command_timeout: Option<Duration>,
     /// Whether a card that can take a whole request through its doorbell offers that.
     pub direct_wqe: bool,
+    /// `None` if steps cost no time.
+    pub timing: Option<timing::Settings>,
 }
 
 impl Default for Settings {
@@ -48,6 +52,7 @@ impl Default for Settings {
             seed: 0,
             command_timeout: None,
             direct_wqe: false,
+            timing: None,
         }
     }
 }
@@ -111,6 +116,7 @@ impl Journal {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub clock: Clock,
+    pub timing: Option<Box<Timing>>,
     pub wire: Wire,
     pub subnet: Subnet,
     pub gate: Gate,
@@ -138,6 +144,8 @@ pub struct Lab {
     /// `None` for a link.
     functions: Vec<Option<Function>>,
     shared: Shared,
+    /// As [`Lab::advance`] last gave it. A timed lab's clock may be behind.
+    told: Time,
 }
 
 impl Lab {
@@ -148,9 +156,12 @@ impl Lab {
 
     pub fn new(settings: Settings) -> Self {
         let subnet = Subnet::new(&settings.topology);
+        let timing = settings.timing.as_ref();
         Self {
             functions: Vec::new(),
+            told: Time::ZERO,
             shared: Shared {
+                timing: timing.map(|timing| Box::new(Timing::new(timing, settings.seed))),
                 gate: Gate::new(settings.seed, settings.trace),
                 settings,
                 subnet,
@@ -165,7 +176,8 @@ impl Lab {
         if let Some(hca) = hca {
             self.shared.subnet.attach(node, hca, switch);
         }
-        let (config, memory) = (ConfigSpace::new(&card.identity()), GuestMemory::default());
+        let config = ConfigSpace::new(&card.identity());
+        let memory = GuestMemory::new(self.shared.timing.is_some());
         self.functions.push(Some(Function {
             registers: card.identity().registers,
             card,
@@ -229,6 +241,7 @@ impl Lab {
 
     /// The guest has taken a range away from the card.
     pub fn unmap(&mut self, node: usize, address: u64, size: u64) {
+        self.clear_bus(node);
         let (_, mut cx) = self.enter(node);
         // A driver's unmaps come one mapping at a time. A wider one is the IOMMU being turned off.
         if cx.memory.is_bus_master()
@@ -253,6 +266,7 @@ impl Lab {
 
     /// Returns whether the write reset the function.
     pub fn write_config(&mut self, node: usize, offset: u64, data: &[u8]) -> bool {
+        self.clear_bus(node);
         let function = self.function(node);
         let resets = !function.is_gone && function.config.write(offset, data);
         function
@@ -268,6 +282,7 @@ impl Lab {
 
     /// Resets the card and its config space. DMA maps stay, since QEMU does not send them again.
     pub fn reset(&mut self, node: usize) {
+        self.clear_bus(node);
         let function = self.function(node);
         function.config = ConfigSpace::new(&function.card.identity());
         function.memory.set_bus_master(false);
@@ -279,6 +294,9 @@ impl Lab {
     }
 
     fn reset_card(&mut self, node: usize) {
+        if let Some(timing) = &mut self.shared.timing {
+            timing.forget_commands(node);
+        }
         let (card, mut cx) = self.enter(node);
         card.reset();
         cx.objects_lost();
@@ -289,6 +307,7 @@ impl Lab {
     }
 
     pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
+        self.take_registers(node, true);
         let &mut Function {
             is_gone,
             registers: map,
@@ -318,13 +337,9 @@ impl Lab {
         }
     }
 
+    /// In a timed lab, the write starts on its way at the guest's next known time.
     pub fn write_bar(&mut self, node: usize, bar: u8, offset: u64, data: &[u8]) {
-        let &mut Function {
-            is_gone,
-            registers: map,
-            ..
-        } = self.function(node);
-        let (card, mut cx) = self.enter(node);
+        let map = self.function(node).registers;
         for (chunk, offset) in data.chunks(8).zip((offset..).step_by(8)) {
             let value = u64::from_le_bytes(crate::layout::zero_extended(chunk));
             let access = RegisterAccess {
@@ -335,59 +350,100 @@ impl Lab {
                 size: chunk.len(),
                 value,
             };
-            if let Some(access) = cx.gate(access).passed().filter(|_| !is_gone) {
-                access.apply(card, &mut cx);
+            match &mut self.shared.timing {
+                Some(timing) => timing.post_register(node, access),
+                None => self.write_register(node, access),
             }
         }
         self.deliver();
     }
 
+    #[inline]
+    fn write_register(&mut self, node: usize, access: RegisterAccess) {
+        let is_gone = self.function(node).is_gone;
+        let (card, mut cx) = self.enter(node);
+        if let Some(access) = cx.gate(access).passed().filter(|_| !is_gone) {
+            access.apply(card, &mut cx);
+        }
+    }
+
     /// Puts a frame from a link on the wire.
     pub fn inject(&mut self, node: usize, bytes: Bytes) {
-        self.shared.wire.send(node, Frame::Ethernet(bytes));
+        (self.shared.wire).send(node, Hop::Switch, Frame::Ethernet(bytes));
         self.deliver();
     }
 
     /// How long a link should hold back a frame for `destination`, if its port is full.
     pub fn pause_for(&mut self, destination: MacAddress) -> Option<Duration> {
-        let Shared { wire, clock, .. } = &mut self.shared;
-        wire.pause_for(wire.port_of(destination)?, clock.now())
+        let Shared {
+            wire,
+            clock,
+            timing,
+            ..
+        } = &mut self.shared;
+        let node = wire.port_of(destination)?;
+        let is_queue_full = timing.as_mut().is_some_and(|timing| timing.is_full(node));
+        (wire.pause_for(node, clock.now())).or(is_queue_full.then_some(Wire::PAUSE))
     }
 
-    /// Tells the lab the time. The tasks that fall due wait for [`Lab::run`].
+    /// Tells the lab the time, which is every guest's too. What falls due waits for [`Lab::run`].
+    #[inline]
     pub fn advance(&mut self, now: Time) {
-        self.shared.clock.advance(now);
+        if self.shared.timing.is_none() {
+            return self.shared.clock.advance(now);
+        }
+        self.told = now;
+        (0..self.functions.len()).for_each(|node| self.reach(node, now));
+        self.set_clock(self.next_step().map_or(now, |due| due.min(now)));
     }
 
     /// When [`Lab::run`] next has something to do.
     pub fn next_due(&self) -> Option<Time> {
-        self.shared
-            .clock
-            .next_due()
-            .into_iter()
-            .chain(self.shared.gate.next_due())
-            .min()
+        let landing = self.shared.timing.as_ref().and_then(|it| it.next_landing());
+        self.next_step().into_iter().chain(landing).min()
+    }
+
+    #[inline]
+    fn next_step(&self) -> Option<Time> {
+        let Shared {
+            clock,
+            gate,
+            timing,
+            ..
+        } = &self.shared;
+        let event = timing.as_ref().and_then(|timing| timing.next_due());
+        let tasks = clock.next_due().into_iter().chain(gate.next_due());
+        tasks.chain(event).min()
     }
 
     /// Runs one bounded slice of the tasks that are due.
     pub fn run(&mut self) {
+        if self.shared.timing.is_some() {
+            let now = self.told.max(self.shared.clock.now());
+            self.run_until(now, |_| now);
+            return;
+        }
         let mut spent = 0;
-        while spent < Self::SLICE {
-            let effect = self.shared.gate.pop(self.shared.clock.now());
-            let task = self.shared.clock.pop();
-            if effect.is_none() && task.is_none() {
-                return;
-            }
-            // They take turns, so that neither a storm nor traffic starves the other.
-            if let Some((node, effect)) = effect {
-                self.apply(node, effect);
-            }
-            if let Some((node, task)) = task {
-                let (card, mut cx) = self.enter(node);
-                card.run(&mut cx, task);
-            }
+        while spent < Self::SLICE && self.run_task() {
             spent += Self::TASK_COST + self.deliver();
         }
+    }
+
+    /// Returns whether anything was due.
+    #[inline]
+    fn run_task(&mut self) -> bool {
+        let effect = self.shared.gate.pop(self.shared.clock.now());
+        let task = self.shared.clock.pop();
+        let was_due = effect.is_some() || task.is_some();
+        // They take turns, so that neither a storm nor traffic starves the other.
+        if let Some((node, effect)) = effect {
+            self.apply(node, effect);
+        }
+        if let Some((node, task)) = task {
+            let (card, mut cx) = self.enter(node);
+            card.run(&mut cx, task);
+        }
+        was_due
     }
 
     pub fn outputs(&mut self) -> &mut Vec<Output> {

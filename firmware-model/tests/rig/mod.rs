@@ -386,6 +386,7 @@ impl Rig {
     /// Lets `duration` pass on the device clock.
     pub fn run_for(&mut self, duration: Duration) {
         let end = self.now + duration;
+        self.lab.advance(self.now);
         while let Some(due) = self.lab.next_due().filter(|&due| due <= end) {
             self.lab.advance(due);
             self.lab.run();

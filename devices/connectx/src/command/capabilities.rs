@@ -168,6 +168,7 @@ fn general(link_layer: LinkLayer) -> HcaCap {
         .with_imaicl(true)
         // Counters.
         .with_vport_counters(is_ethernet)
+        .with_cc_query_allowed(is_ethernet)
         .with_out_of_seq_cnt(true)
         .with_retransmission_q_counters(true)
         .with_modify_rq_counter_set_id(true)

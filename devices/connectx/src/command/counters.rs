@@ -6,6 +6,7 @@ use firmware_model::ethernet::Port;
 use firmware_model::ethernet::Protocol::{Ethernet, Rdma};
 use firmware_model::ib::{Counter, Counters};
 use firmware_model::table::Table;
+use firmware_model::timing::Congestion;
 
 use crate::defs::*;
 
@@ -31,7 +32,7 @@ pub fn query_vport(port: &Port) -> Outcome {
 }
 
 /// The PPCNT register. Groups other than IEEE 802.3 read as zero.
-pub fn read_port(port: &Port, query: Ppcnt) -> Vec<u8> {
+pub fn read_port(port: &Port, congestion: Congestion, query: Ppcnt) -> Vec<u8> {
     const ALL: &[Cast] = &[Unicast, Multicast, Broadcast];
     let tallies = |direction: Direction, casts: &'static [Cast]| {
         casts.iter().flat_map(move |&cast| {
@@ -52,8 +53,17 @@ pub fn read_port(port: &Port, query: Ppcnt) -> Vec<u8> {
         .with_a_broadcast_frames_xmitted_ok(frames(Transmitted, &[Broadcast]))
         .with_a_multicast_frames_received_ok(frames(Received, &[Multicast]))
         .with_a_broadcast_frames_received_ok(frames(Received, &[Broadcast]))
-        .with_a_frame_too_long_errors(port.too_long);
+        .with_a_frame_too_long_errors(port.too_long)
+        .with_a_pause_mac_ctrl_frames_received(congestion.pauses);
     [&query.0[..], &counters.0].concat()
+}
+
+pub fn query_congestion(congestion: Congestion) -> Outcome {
+    let output = QueryCongStatisticsOut::default()
+        .with_rp_cnp_handled(congestion.cnps_received)
+        .with_np_ecn_marked_roce_packets(congestion.marked_packets)
+        .with_np_cnp_sent(congestion.cnps_sent);
+    Ok(output.into())
 }
 
 pub fn query_set(sets: &mut Table<Counters>, input: QueryQCounterIn) -> Outcome {

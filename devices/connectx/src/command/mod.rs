@@ -107,6 +107,7 @@ commands! {
     ALLOC_Q_COUNTER = 0x771 (_: HeaderIn) -> Object => created(card.hca.counter_sets.insert(Counters::default())),
     DEALLOC_Q_COUNTER = 0x772 (set: Object) => destroy(&mut card.hca.counter_sets, set),
     QUERY_Q_COUNTER = 0x773 (input: QueryQCounterIn) => counters::query_set(&mut card.hca.counter_sets, input),
+    QUERY_CONG_STATISTICS = 0x826 (_: HeaderIn) => counters::query_congestion(cx.congestion()),
 
     ALLOC_TRANSPORT_DOMAIN = 0x816 (_: HeaderIn) -> Object => created(card.hca.ethernet.domains.insert(())),
     DEALLOC_TRANSPORT_DOMAIN = 0x817 (domain: Object) => destroy(&mut card.hca.ethernet.domains, domain),

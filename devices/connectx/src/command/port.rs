@@ -141,7 +141,11 @@ impl Port {
                 )
             }
             Register::PFCC => with_data(&self.pause.0),
-            Register::PPCNT => with_data(&counters::read_port(link, Ppcnt::read(query))),
+            Register::PPCNT => with_data(&counters::read_port(
+                link,
+                cx.congestion(),
+                Ppcnt::read(query),
+            )),
             Register::NODE_DESC => with_data(&self.node_description),
             Register::HOST_ENDIANNESS => with_data(query),
             // Its zeros leave the driver's other timeouts as they are.

@@ -29,6 +29,7 @@ layout! {
         log_max_klm_list_size: u8 = 0x11a, 6;
         log_max_ra_req_qp: u8 = 0x14a, 6;
         log_max_ra_res_qp: u8 = 0x15a, 6;
+        cc_query_allowed: bool = 0x161;
         out_of_seq_cnt: bool = 0x180;
         vport_counters: bool = 0x181;
         retransmission_q_counters: bool = 0x182;

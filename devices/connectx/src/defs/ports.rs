@@ -76,6 +76,7 @@ layout! {
         a_multicast_frames_received_ok: u64 = 0x200;
         a_broadcast_frames_received_ok: u64 = 0x240;
         a_frame_too_long_errors: u64 = 0x300;
+        a_pause_mac_ctrl_frames_received: u64 = 0x440;
     }
 
     pub struct NicVportContext[0x800] {
@@ -135,6 +136,12 @@ layout! {
         packet_seq_err: u32 = 0x280;
         implied_nak_seq_err: u32 = 0x2c0;
         local_ack_timeout_err: u32 = 0x300;
+    }
+
+    pub struct QueryCongStatisticsOut[0x880] {
+        rp_cnp_handled: u64 = 0x100;
+        np_ecn_marked_roce_packets: u64 = 0x2a0;
+        np_cnp_sent: u64 = 0x2e0;
     }
 
     pub struct QueryPkeyIn[0x80] {

@@ -17,7 +17,7 @@ commands! {
     // The number of functions, and that of the port.
     QUERY_FUNC_INFO = 0x8407 (_: Data) -> Data => words(1, 0),
     QUERY_PF_CAPS_NUM = 0x8408 (_: Data) -> Capabilities => limits::capabilities(cx, card.revision()),
-    QUERY_COUNTER = 0x8206 (_: Data) => card.roce_statistics(),
+    QUERY_COUNTER = 0x8206 (_: Data) => card.roce_statistics(cx.congestion()),
     FUNC_CLEAR = 0x8508 (_: Data) -> FunctionClear => card.clear_function(cx),
 
     CFG_SGID_TB = 0x8500 (entry: SgidEntry) => card.roce.set_gid(entry),

@@ -1,6 +1,7 @@
 //! The counters of the MAC and of the RoCE engine.
 
 use firmware_model::ethernet::{Cast, Direction, Protocol};
+use firmware_model::timing::Congestion;
 use firmware_model::wire::Tally;
 
 use crate::Hns;
@@ -56,9 +57,11 @@ impl Hns {
         Ok(increases.flat_map(u64::to_le_bytes).collect())
     }
 
-    pub(super) fn roce_statistics(&self) -> Outcome {
+    pub(super) fn roce_statistics(&self, congestion: Congestion) -> Outcome {
         const RX_PACKETS: usize = 4;
+        const RX_CNPS: usize = 6;
         const TX_PACKETS: usize = 11;
+        const TX_CNPS: usize = 13;
         const CQES: usize = 19;
         let mut counters = [0; CQES + 1];
         counters[RX_PACKETS] = self
@@ -67,6 +70,8 @@ impl Hns {
         counters[TX_PACKETS] = self
             .tally(Direction::Transmitted, &[Protocol::Rdma], &CASTS)
             .packets;
+        counters[RX_CNPS] = congestion.cnps_received;
+        counters[TX_CNPS] = congestion.cnps_sent;
         counters[CQES] = self.roce.completions;
         Ok(counters.into_iter().flat_map(u64::to_le_bytes).collect())
     }
