@@ -38,8 +38,8 @@ unsafe extern "C" {
         clock: c_int,
         scale: c_int,
         attributes: c_int,
-        callback: extern "C" fn(&'static Guest),
-        argument: &'static Guest,
+        callback: unsafe extern "C" fn(*const c_void),
+        argument: *const c_void,
     );
     fn timer_mod_ns(timer: &'static Timer, expires: i64);
     fn qemu_clock_get_ns(clock: c_int) -> i64;
@@ -81,9 +81,10 @@ fn join(socket: &OsStr) -> io::Result<()> {
     }));
     let mut halts = UnixStream::connect(socket)?;
     let (timer, lists) = (&guest.timer, ptr::null_mut());
+    let argument = ptr::from_ref(guest).cast();
     // SAFETY: QEMU has made its timer lists before it loads plugins, and `guest` is never freed.
     unsafe {
-        timer_init_full(timer, lists, QEMU_CLOCK_VIRTUAL, SCALE_NS, 0, stop, guest);
+        timer_init_full(timer, lists, QEMU_CLOCK_VIRTUAL, SCALE_NS, 0, stop, argument);
         timer_mod_ns(timer, 0);
     }
     // The lab asks for a halt while a vCPU waits for a register write, so it comes right after.
@@ -98,7 +99,12 @@ fn join(socket: &OsStr) -> io::Result<()> {
 }
 
 /// Once the lab has gone, the guest runs free.
-extern "C" fn stop(guest: &'static Guest) {
+///
+/// # Safety
+/// `guest` must be the one that [`join`] has leaked.
+unsafe extern "C" fn stop(guest: *const c_void) {
+    // SAFETY: as above.
+    let guest: &'static Guest = unsafe { &*guest.cast() };
     let (mut lab, mut next) = (&guest.stops, [0; 8]);
     // SAFETY: timers run between the vCPUs' turns, where the clock may be read.
     let now = unsafe { qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) };
