@@ -4,7 +4,7 @@
 source ./harness.sh
 
 writes() {
-  ib_write_bw --ib-dev "$VRNIC_DEV" --gid-index "$VRNIC_GID" --CPU-freq --events --iters 1000000 "$@" >/dev/null &
+  nice ib_write_bw --ib-dev "$VRNIC_DEV" --gid-index "$VRNIC_GID" --CPU-freq --iters 1000000 "$@" >/dev/null &
 }
 
 counters() {

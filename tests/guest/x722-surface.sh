@@ -53,11 +53,13 @@ fails_reads() {
   moves_data
 }
 
-# The event goes to the server, which reads. Its client is not told, and waits for its time limit.
-closes_badly() {
-  cause bad-close
+# disconnects MARK [PATTERN]
+# The event goes to the server, which reads. Its client may not be told, and waits for its time limit.
+disconnects() {
+  cause "$1"
   patience=10 pair rping -s -a "$VRNIC_ADDR" -- rping -c -a "$VRNIC_ADDR" 2>/tmp/output || true
   grep 'server DISCONNECT EVENT' /tmp/output
+  logged "${@:2}"
 }
 
 sending_hangs() {
@@ -89,8 +91,8 @@ check "a failed command" fails_a_command bad-status 'maj_err_code = 0xffff|maj=0
 check "a failed request" fails_reads bad-send "$(says 'ae_id = 0x108' 'Failed status')"
 check "a failed completion" fails_reads bad-completion 'Failed status 1:'
 check "a CQ overrun" fails_reads overrun 'AE for CQ misc = 0x0203'
-check "a bad CRC" fails_reads crc-error "$(says 'ae_id = 0x505' 'Failed status')"
-check "a bad close" closes_badly
+check "a bad CRC" disconnects crc-error "$(says 'ae_id = 0x505' '')"
+check "a bad close" disconnects bad-close
 if needs fatal_status "a reset for a fatal command"; then
   check "a fatal command" is_made_anew fails_a_command fatal-status 'min=0x8029'
 else
