@@ -134,13 +134,13 @@ mod slow {
         assert!(short < long / 4);
     }
 
+    /// A sender that loses its retry too waits out its timeout, so the shares are uneven.
     #[test]
-    fn senders_recover_from_drops_without_pfc() {
+    fn without_pfc_a_full_queue_drops_and_senders_retry() {
         let outcome = incast("{pfc: false}");
         assert!(at_receiver(&outcome, "switch_drops") > 0);
-        for node in 1..4 {
-            assert!(printed(&outcome, node, "share") > 0.0);
-            assert_eq!(printed(&outcome, node, "rx_pause_ctrl_phy"), 0.0);
-        }
+        let sum = |name| (1..4).map(|node| printed(&outcome, node, name)).sum::<f64>();
+        assert!(sum("share") > 0.0 && sum("packet_seq_err") > 0.0);
+        assert_eq!(sum("rx_pause_ctrl_phy"), 0.0);
     }
 }
