@@ -139,7 +139,11 @@ mod slow {
     fn without_pfc_a_full_queue_drops_and_senders_retry() {
         let outcome = incast("{pfc: false}");
         assert!(at_receiver(&outcome, "switch_drops") > 0);
-        let sum = |name| (1..4).map(|node| printed(&outcome, node, name)).sum::<f64>();
+        let sum = |name| {
+            (1..4)
+                .map(|node| printed(&outcome, node, name))
+                .sum::<f64>()
+        };
         assert!(sum("share") > 0.0 && sum("packet_seq_err") > 0.0);
         assert_eq!(sum("rx_pause_ctrl_phy"), 0.0);
     }

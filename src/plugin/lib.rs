@@ -84,7 +84,15 @@ fn join(socket: &OsStr) -> io::Result<()> {
     let argument = ptr::from_ref(guest).cast();
     // SAFETY: QEMU has made its timer lists before it loads plugins, and `guest` is never freed.
     unsafe {
-        timer_init_full(timer, lists, QEMU_CLOCK_VIRTUAL, SCALE_NS, 0, stop, argument);
+        timer_init_full(
+            timer,
+            lists,
+            QEMU_CLOCK_VIRTUAL,
+            SCALE_NS,
+            0,
+            stop,
+            argument,
+        );
         timer_mod_ns(timer, 0);
     }
     // The lab asks for a halt while a vCPU waits for a register write, so it comes right after.
