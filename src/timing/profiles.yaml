@@ -5,8 +5,8 @@ connectx5: &connectx5
   units: [8, assumed, "near the ceiling of a message in 5 ns, from the sPIN slides"]
   request_cycles: [45, fitted, 17.6 million requests a second on one QP (Kalia 2016)]
   packet_cycles: [10, assumed, fast enough for the link at any MTU]
-  pipeline_cycles: [40, fitted, the ConnectX-5's 8 B send latency]
-  write_check_cycles: [250, fitted, the ConnectX-5's 8 B write latency]
+  pipeline_cycles: [10, fitted, the ConnectX-5's 8 B send latency]
+  write_check_cycles: [300, fitted, the ConnectX-5's 8 B write latency]
   command_cycles: [30000, assumed, no figure was found]
   push_bytes: [256, published, half of a BlueFlame register]
   cached_contexts: [512, assumed, StaR 2021 has the peak rate end near 450 connections]
@@ -18,7 +18,8 @@ connectx5: &connectx5
   bus_max_payload: [256, assumed, usual on servers]
   bus_request_bytes: [24, published, pcie-model]
   bus_completion_bytes: [20, published, pcie-model]
-  bus_crossing_ns: [100, fitted, the ConnectX-5's 8 B send latency]
+  bus_crossing_ns: [75, fitted, the ConnectX-5's 8 B send latency]
+  bus_jitter_ns: [120, assumed, about one turn of a program's polling loop]
   bus_read_ns: [547, published, Neugebauer 2018]
   link_gbps: [100, published, the card's port]
   cable_ns: [10, assumed, a short cable and no switch]
@@ -68,12 +69,12 @@ bcm57508: &unmeasured
   <<: *connectx5
   units: [8, assumed, as the ConnectX-5]
   request_cycles: [45, assumed, as the ConnectX-5]
-  pipeline_cycles: [40, assumed, as the ConnectX-5]
-  write_check_cycles: [250, assumed, as the ConnectX-5]
+  pipeline_cycles: [10, assumed, as the ConnectX-5]
+  write_check_cycles: [300, assumed, as the ConnectX-5]
   push_bytes: [0, assumed, each WQE is fetched]
   cached_contexts: [512, assumed, as the ConnectX-5]
   interrupt_gap_ns: [4000, assumed, it stands for the driver's settings]
-  bus_crossing_ns: [100, assumed, as the ConnectX-5]
+  bus_crossing_ns: [75, assumed, as the ConnectX-5]
 
 bcm57414: &unmeasured25
   <<: *unmeasured

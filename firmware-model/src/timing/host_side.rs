@@ -113,7 +113,7 @@ impl Timing {
         for _ in &host.interrupts {
             gone = Some(bus.write(now, size_of::<u32>()));
         }
-        let mut at = gone? + bus.crossing;
+        let mut at = gone? + bus.crossing + (bus.jitter as f32 * card.random.rand_float()) as Picos;
         if is_untranslated {
             at += bus.read_latency;
         }

@@ -120,8 +120,9 @@ impl Timing {
 
     pub fn new(settings: &Settings, seed: u64) -> Self {
         let scale = Scale(settings.slowdown);
-        let pipeline = |profile: &Option<_>| Some(Pipeline::new(profile.as_ref()?, scale));
-        let cards: Vec<_> = settings.profiles.iter().map(pipeline).collect();
+        let pipeline =
+            |(node, profile): (_, &Option<_>)| Some(Pipeline::new(node, profile.as_ref()?, scale));
+        let cards: Vec<_> = settings.profiles.iter().enumerate().map(pipeline).collect();
         let crossings = cards.iter().flatten().map(|card| card.bus.crossing);
         Self {
             now: 0,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use oorandom::Rand32;
 use rustc_hash::FxHashMap;
 
 use super::Parameter::*;
@@ -185,6 +186,7 @@ pub struct Pipeline {
     context_fetcher: Server,
     pub pages: Cache,
     pub firmware: Server,
+    pub random: Rand32,
     request_cost: Picos,
     packet_cost: Picos,
     latency: Picos,
@@ -195,7 +197,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(profile: &Profile, scale: Scale) -> Self {
+    pub fn new(node: usize, profile: &Profile, scale: Scale) -> Self {
         let cycles = |count, scale: Scale| scale.nanos(profile[count] * 1e3 / profile[ClockMhz]);
         Self {
             bus: Bus::new(profile, scale),
@@ -207,6 +209,7 @@ impl Pipeline {
             context_fetcher: Server::default(),
             pages: Cache::new(profile[CachedPages]),
             firmware: Server::default(),
+            random: Rand32::new(node as u64),
             request_cost: cycles(RequestCycles, scale),
             packet_cost: cycles(PacketCycles, scale),
             latency: cycles(PipelineCycles, scale),

@@ -47,6 +47,7 @@ parameters! {
     BusRequestBytes 0.0..=4096.0, "The overhead of a write or of a request to read";
     BusCompletionBytes 0.0..=4096.0, "The overhead of each answer to a read";
     BusCrossingNs 50.0..=1e5, "A write's way between the CPU and the card";
+    BusJitterNs 0.0..=1e5, "A write to memory takes up to this much longer, at random";
     BusReadNs 0.0..=1e5, "A read's way to memory and back";
     LinkGbps 0.1..=1e4, "What the link leaves for packets";
     CableNs 0.0..=1e7, "The way between the card and the middle of the switch";

@@ -31,6 +31,8 @@ pub struct Bus {
     /// All that a cache miss costs: its few bytes do not wait their turn.
     pub read_latency: Picos,
     pub crossing: Picos,
+    /// Without it, two polling guests lock into whichever rhythm they happen to start in.
+    pub jitter: Picos,
 }
 
 impl Bus {
@@ -45,6 +47,7 @@ impl Bus {
             request_bytes: profile[BusRequestBytes] as usize,
             completion_bytes: profile[BusCompletionBytes] as usize,
             read_latency: scale.nanos(profile[BusReadNs]),
+            jitter: scale.nanos(profile[BusJitterNs]),
             crossing: scale.nanos(profile[BusCrossingNs]),
         }
     }
