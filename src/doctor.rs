@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::architecture::Architecture;
 use crate::host::{self, Interrupts};
 use crate::image::{self, Cache, Part};
-use crate::lab::Kernel;
+use crate::kernel::Kernel;
 use crate::qemu::Qemu;
 use crate::run::accelerator;
 

@@ -10,13 +10,14 @@ use tempfile::TempDir;
 
 use crate::host::say;
 use crate::qemu::Share;
-use crate::report::Report;
+use crate::report::{Logs, Report};
 use crate::server;
 
 pub const CAPTURE: &str = "wire.pcapng";
 pub const TRACE: &str = "trace.jsonl";
-const JSON: &str = "report.json";
+pub const JSON: &str = "report.json";
 const JUNIT: &str = "junit.xml";
+const HTML: &str = "report.html";
 const UNFINISHED: &str = ".vrnic-unfinished";
 
 /// Bytes kept in each log.
@@ -50,6 +51,10 @@ pub enum LogKind {
 impl LogKind {
     const ALL: [Self; 3] = [Self::Console, Self::Output, Self::Qemu];
 
+    fn file_name(self, node: usize) -> String {
+        format!("{}{node}.log", self.prefix())
+    }
+
     fn prefix(self) -> &'static str {
         match self {
             Self::Console => "console-",
@@ -69,23 +74,8 @@ pub struct Evidence {
 impl Evidence {
     /// Takes over the user's folder, and clears it of an earlier run's files.
     pub fn open(folder: &Path, share: Option<&Share>) -> Result<Self> {
-        let name = folder.display();
-        let unusable = || format!("cannot use {name} for the evidence");
-        let absolute = path::absolute(folder).with_context(unusable)?;
-        let existing = absolute.ancestors().find_map(|a| a.canonicalize().ok());
-        ensure!(
-            !existing.is_some_and(|path| share.is_some_and(|share| share.exposes(&path))),
-            "{name} is in the shared folder, where guests could change the evidence; \
-             choose another folder, or share with :ro"
-        );
-
-        fs::create_dir_all(folder).with_context(unusable)?;
-        let lock = File::open(folder).with_context(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => bail!("another vrnic is writing to {name}"),
-            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
-        }
+        let lock = lock(folder, share)?;
+        let unusable = || unusable(folder);
         for entry in fs::read_dir(folder).with_context(unusable)? {
             let entry = entry?;
             if entry.file_name().to_str().is_some_and(is_ours) {
@@ -130,7 +120,16 @@ impl Evidence {
     pub fn write_reports(&self, report: &Report) -> Result<()> {
         // Renaming means that a reader never sees half a report.
         let unfinished = self.folder.join(UNFINISHED);
-        for (name, text) in [(JUNIT, report.junit()?), (JSON, report.json()?)] {
+        let logs = (0..report.guests.len()).map(|node| Logs {
+            console: self.read_log(LogKind::Console, node),
+            output: self.read_log(LogKind::Output, node),
+        });
+        let html = report.html(&logs.collect::<Vec<_>>());
+        for (name, text) in [
+            (HTML, html),
+            (JUNIT, report.junit()?),
+            (JSON, report.json()?),
+        ] {
             let path = self.folder.join(name);
             fs::write(&unfinished, text)
                 .and_then(|()| fs::rename(&unfinished, &path))
@@ -139,8 +138,14 @@ impl Evidence {
         Ok(())
     }
 
+    /// Empty if the guest never started.
+    pub fn read_log(&self, kind: LogKind, node: usize) -> String {
+        let bytes = fs::read(self.folder.join(kind.file_name(node)));
+        String::from_utf8_lossy_owned(bytes.unwrap_or_default())
+    }
+
     pub fn create_log(&self, kind: LogKind, node: usize) -> Result<Log> {
-        let name = format!("{}{node}.log", kind.prefix());
+        let name = kind.file_name(node);
         let path = self.folder.join(&name);
         let file =
             File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
@@ -153,13 +158,39 @@ impl Evidence {
     }
 }
 
+/// Makes the folder, out of the guests' reach, and keeps other vrnics out of it.
+pub fn lock(folder: &Path, share: Option<&Share>) -> Result<File> {
+    let name = folder.display();
+    let unusable = || unusable(folder);
+    let absolute = path::absolute(folder).with_context(unusable)?;
+    let existing = absolute.ancestors().find_map(|a| a.canonicalize().ok());
+    ensure!(
+        !existing.is_some_and(|path| share.is_some_and(|share| share.exposes(&path))),
+        "{name} is in the shared folder, where guests could change the evidence; \
+             choose another folder, or share with :ro"
+    );
+
+    fs::create_dir_all(folder).with_context(unusable)?;
+    let lock = File::open(folder).with_context(unusable)?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => bail!("another vrnic is writing to {name}"),
+        Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+    }
+    Ok(lock)
+}
+
+fn unusable(folder: &Path) -> String {
+    format!("cannot use {} for the evidence", folder.display())
+}
+
 fn is_ours(name: &str) -> bool {
     let is_log = |kind: LogKind| {
         let node = name.strip_prefix(kind.prefix());
         let node = node.and_then(|rest| rest.strip_suffix(".log"));
         node.is_some_and(|node| node.parse::<u8>().is_ok())
     };
-    [JSON, JUNIT, CAPTURE, TRACE, UNFINISHED].contains(&name)
+    [JSON, JUNIT, HTML, CAPTURE, TRACE, UNFINISHED].contains(&name)
         || LogKind::ALL.into_iter().any(is_log)
 }
 

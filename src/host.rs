@@ -36,6 +36,7 @@ impl Tool {
 }
 
 pub const SETPRIV: Tool = Tool::new("setpriv", "util-linux");
+pub const MAKE: Tool = Tool::new("make", "make");
 pub const NICE: Tool = Tool::new("nice", "coreutils");
 
 /// `PATH`, and the folders that Debian leaves out of it for ordinary users.

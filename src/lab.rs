@@ -1,12 +1,11 @@
 //! What a lab is made of, as a lab file and the command line describe it.
 
-use std::fmt::{self, Display};
-
-use std::path::Path;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use firmware_model::contract::Check;
 pub use firmware_model::faults::Seconds;
 use schemars::JsonSchema;
@@ -15,11 +14,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::fabric::Fabric;
 use crate::faults::FaultFile;
+use crate::kernel::{Kernel, Source, own};
 use crate::models::Model;
 use crate::timing::{Mode, Overrides, Timing};
 use crate::yaml;
 
 pub const MAX_GUESTS: usize = 32;
+pub const LEAST_MEMORY_MIB: u32 = 256;
+pub const MOST_MEMORY_MIB: u32 = 262_144;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +40,8 @@ pub struct Lab {
     pub waive: Waivers,
     #[serde(skip)]
     pub faults: FaultFile,
+    #[serde(skip)]
+    pub has_debugger: bool,
 }
 
 impl Default for Lab {
@@ -54,6 +58,7 @@ impl Default for Lab {
             timing: Timing::default(),
             waive: Waivers::default(),
             faults: FaultFile::default(),
+            has_debugger: false,
         }
     }
 }
@@ -64,10 +69,18 @@ pub struct Guest {
     #[serde(deserialize_with = "parsed")]
     pub model: Model,
     #[serde(deserialize_with = "parsed")]
-    pub kernel: Kernel,
+    pub kernel: Source,
+    /// Rebuilt modules, which take the place of the kernel's own.
+    pub modules: Vec<PathBuf>,
+    /// A source tree, to build and use in place of Debian's.
+    pub rdma_core: Option<PathBuf>,
+    pub kernel_arguments: String,
+    pub iommu: bool,
+    /// Debian packages beside those that every guest has.
+    pub packages: Vec<String>,
     #[serde(deserialize_with = "vcpus")]
     pub vcpus: Option<u32>,
-    #[serde(deserialize_with = "within::<_, 256, 262_144>")]
+    #[serde(deserialize_with = "within::<_, LEAST_MEMORY_MIB, MOST_MEMORY_MIB>")]
     pub memory_mib: u32,
     /// The name of the InfiniBand switch that its card is cabled to.
     pub switch: Option<String>,
@@ -79,7 +92,12 @@ impl Default for Guest {
     fn default() -> Self {
         Self {
             model: Model::Connectx5,
-            kernel: Kernel::Stable,
+            kernel: Source::Stock(Kernel::Stable),
+            modules: Vec::new(),
+            rdma_core: None,
+            kernel_arguments: String::new(),
+            iommu: false,
+            packages: Vec::new(),
             vcpus: None,
             memory_mib: 1024,
             switch: None,
@@ -93,18 +111,42 @@ impl Guest {
         self.vcpus.unwrap_or(self.model.fewest_vcpus())
     }
 
+    pub fn has_old_kernel(&self) -> bool {
+        self.kernel == Source::Stock(Kernel::Old)
+    }
+
     /// The checks that wait for `--device` and `--kernel`.
     pub fn check(&self) -> Result<()> {
-        let Self { model, kernel, .. } = *self;
+        let model = self.model;
         let fewest = model.fewest_vcpus();
         ensure!(
             self.vcpus() >= fewest,
             "a guest with {model} needs {fewest} vCPUs, or its driver leaves RDMA off"
         );
         ensure!(
-            kernel != Kernel::Old || model.is_iwarp() || model == Model::SoftRoce,
-            "kernel {kernel} is only for x722, soft-iwarp and soft-roce, not for {model}"
+            !self.has_old_kernel() || model.is_iwarp() || model == Model::SoftRoce,
+            "kernel 5.10 is only for x722, soft-iwarp and soft-roce, not for {model}"
         );
+        if let Source::Own(path) = &self.kernel {
+            own::check(path)?;
+        }
+        for module in &self.modules {
+            own::check_module(module, None)?;
+        }
+        if let Some(tree) = &self.rdma_core {
+            ensure!(
+                tree.join("libibverbs/CMakeLists.txt").exists(),
+                "{} is not a source tree of rdma-core",
+                tree.display()
+            );
+        }
+        for package in &self.packages {
+            let is_allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '+' | '-' | '.');
+            ensure!(
+                package.starts_with(char::is_alphanumeric) && package.chars().all(is_allowed),
+                "`{package}` is not the name of a Debian package"
+            );
+        }
         Ok(())
     }
 }
@@ -123,14 +165,30 @@ pub struct Waivers {
 }
 
 impl Lab {
+    /// The file's paths start at its own folder.
     pub fn read(path: &Path) -> Result<Self> {
-        yaml::parse(&yaml::read("lab", path)?, path)
+        let mut lab: Self = yaml::parse(&yaml::read("lab", path)?, path)?;
+        for guest in &mut lab.guests {
+            let kernel = match &mut guest.kernel {
+                Source::Own(kernel) => Some(kernel),
+                Source::Stock(_) => None,
+            };
+            for named in guest
+                .modules
+                .iter_mut()
+                .chain(kernel)
+                .chain(&mut guest.rdma_core)
+            {
+                *named = path.with_file_name("").join(&named);
+            }
+        }
+        Ok(lab)
     }
 
     /// Applies `--faults`, once the guests are chosen.
-    pub fn read_faults(&mut self, path: &Path) -> Result<()> {
+    pub fn add_faults(&mut self, text: &str, path: &Path) -> Result<()> {
         let nodes: Vec<_> = self.models().into_iter().map(Model::vocabulary).collect();
-        let faults = FaultFile::parse(&yaml::read("fault", path)?, path, &nodes, &[])?;
+        let faults = FaultFile::parse(text, path, &nodes, &[])?;
         let Waivers {
             gaps,
             warnings,
@@ -212,43 +270,6 @@ impl Lab {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kernel {
-    /// Debian 11's, the last with `i40iw`.
-    Old,
-    /// Debian 13's own.
-    Stable,
-    /// The newest in backports when it was fetched.
-    Latest,
-}
-
-impl Kernel {
-    pub const ALL: [Self; 3] = [Self::Old, Self::Stable, Self::Latest];
-}
-
-impl Display for Kernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Old => "5.10",
-            Self::Stable => "6.12",
-            Self::Latest => "latest",
-        })
-    }
-}
-
-impl FromStr for Kernel {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|kernel| kernel.to_string().eq_ignore_ascii_case(name))
-            .with_context(|| {
-                format!("unknown kernel `{name}`; the kernels are 5.10, 6.12 and latest")
-            })
-    }
-}
-
 fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
     String::deserialize(input)?
         .parse()
@@ -292,9 +313,9 @@ mod tests {
                     - kernel: latest\r\nsettle: 0.5\r\n";
         let lab = parse(text).unwrap();
         assert_eq!(lab.models(), [Model::SoftRoce, Model::Connectx5]);
-        assert_eq!(lab.guests[0].kernel, Kernel::Stable);
+        assert_eq!(lab.guests[0].kernel, Source::Stock(Kernel::Stable));
         assert_eq!(lab.guests[0].vcpus(), 2);
-        assert_eq!(lab.guests[1].kernel, Kernel::Latest);
+        assert_eq!(lab.guests[1].kernel, Source::Stock(Kernel::Latest));
         assert_eq!(lab.settle.0, Duration::from_millis(500));
     }
 

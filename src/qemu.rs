@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use crate::architecture::Architecture;
 use crate::image::{self, Cache, Images, Part};
-use crate::lab::{Guest, Kernel};
+use crate::lab::Guest;
 use crate::server::{Node, Tether};
 
 /// The first release with a vfio-user client.
@@ -154,6 +154,7 @@ impl Arguments {
             architecture,
             ref root,
             ref kernel,
+            ..
         } = machine.images;
         let (accelerator, cpu) = match (architecture, machine.accelerator) {
             // The newest processors are slow to emulate, for their pointer authentication and SVE.
@@ -165,7 +166,12 @@ impl Arguments {
         let modules_disk = escape(&kernel.folder.join(image::MODULES_DISK));
         let console = format!("console={}", architecture.console());
         let mut kernel_arguments = [&[&*console], &KERNEL_ARGUMENTS[..]].concat();
+        if machine.guest.iommu {
+            // Strict, so that a stray DMA fails as soon as its page is unmapped.
+            kernel_arguments.push("intel_iommu=on iommu.strict=1");
+        }
         kernel_arguments.extend(machine.extra_kernel_arguments);
+        kernel_arguments.push(&machine.guest.kernel_arguments);
 
         self.0
             .extend(["-nodefaults", "-no-user-config"].map(String::from));
@@ -183,17 +189,21 @@ impl Arguments {
             .add("-display", "none")
             .add("-kernel", kernel.folder.join(image::KERNEL_IMAGE).display())
             .add("-initrd", machine.initramfs.display())
-            .add("-append", kernel_arguments.join(" "))
-            .add(
-                "-drive",
-                format!("if=none,id=root,format=raw,snapshot=on,file={root_disk}"),
-            )
-            .add("-device", "virtio-blk-pci,drive=root,addr=0x10")
-            .add(
-                "-drive",
-                format!("if=none,id=modules,format=raw,readonly=on,file={modules_disk}"),
-            )
-            .add("-device", "virtio-blk-pci,drive=modules,addr=0x11");
+            .add("-append", kernel_arguments.join(" ").trim_end());
+        if machine.guest.iommu {
+            // It must come first. Only in caching mode does QEMU tell vrnic of each mapping.
+            self.add("-device", "intel-iommu,caching-mode=on");
+        }
+        self.add(
+            "-drive",
+            format!("if=none,id=root,format=raw,snapshot=on,file={root_disk}"),
+        )
+        .add("-device", "virtio-blk-pci,drive=root,addr=0x10")
+        .add(
+            "-drive",
+            format!("if=none,id=modules,format=raw,readonly=on,file={modules_disk}"),
+        )
+        .add("-device", "virtio-blk-pci,drive=modules,addr=0x11");
 
         if let Some(share) = machine.share {
             let path = escape(&share.folder);
@@ -209,10 +219,10 @@ impl Arguments {
     }
 
     /// Connects the guest to its node of the lab.
-    pub fn attach(&mut self, node: &Node, guest: &Guest) -> &mut Self {
+    pub fn attach(&mut self, node: &Node, guest: &Guest, architecture: Architecture) -> &mut Self {
         let memory_mib = guest.memory_mib;
         let socket = json!({"type": "unix", "path": node.socket});
-        let machine = node.model.architecture().machine();
+        let machine = architecture.machine();
         self.add("-machine", format!("{machine},memory-backend=vrnic-memory"))
             .add("-m", format!("{memory_mib}M"))
             .add(
@@ -244,7 +254,7 @@ impl Arguments {
             });
             // In lock-step the guest's clock must stand still until the lab has the write. And
             // `i40iw` polls only 10 ms for some commands, which a busy host may not manage.
-            if node.tether.is_some() || guest.kernel == Kernel::Old {
+            if node.tether.is_some() || guest.has_old_kernel() {
                 device["x-no-posted-writes"] = true.into();
             }
             self.add("-device", device)
@@ -263,6 +273,15 @@ impl Arguments {
     pub fn connect(&mut self, id: &str, socket: &Path) -> &mut Self {
         let path = escape(socket);
         self.add("-chardev", format!("socket,id={id},path={path}"))
+    }
+
+    /// The same for a socket on which QEMU listens.
+    pub fn listen(&mut self, id: &str, socket: &Path) -> &mut Self {
+        let path = escape(socket);
+        self.add(
+            "-chardev",
+            format!("socket,id={id},path={path},server=on,wait=off"),
+        )
     }
 }
 

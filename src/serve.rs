@@ -32,7 +32,11 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, recordings: Recordings)
     for (index, (node, guest)) in server.nodes().iter().zip(&lab.guests).enumerate() {
         say(format!("guest {index}: {} at {}", node.model, node.mac));
         let mut arguments = Arguments::default();
-        writeln!(io::stdout(), "{}", arguments.attach(node, guest))?;
+        writeln!(
+            io::stdout(),
+            "{}",
+            arguments.attach(node, guest, node.model.architecture())
+        )?;
     }
     say("add one line of arguments to each QEMU; Ctrl-C stops the lab");
 
@@ -42,6 +46,7 @@ pub async fn serve(lab: Lab, evidence: Option<Evidence>, recordings: Recordings)
             Some(event) = events.recv() => match event {
                 Event::Connected(node) => say(format!("guest {node}: connected")),
                 Event::Disconnected(node) => say(format!("guest {node}: disconnected")),
+                Event::Stopped { .. } => unreachable!("serve has no debugger"),
                 Event::Failed { node, cause } => {
                     let problem = Problem::in_guest(Verdict::LabError, node, cause);
                     say(&problem);

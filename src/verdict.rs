@@ -50,7 +50,7 @@ impl fmt::Display for Verdict {
 }
 
 /// One thing that went wrong, and the verdict that it would give by itself.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     pub verdict: Verdict,
     pub node: Option<usize>,

@@ -21,12 +21,19 @@ fn alarming_output_and_a_waived_warning_still_pass() {
     let outcome = one_guest(
         "echo '[    1.000000] Kernel panic - not syncing: only output'
          echo 'WARNING: CPU: 0 PID: 1 at known.c:7 known_flaw+0x1/0x2' >/dev/kmsg
+         echo ' known_flaw+0x1/0x2 [known]' >/dev/kmsg
+         echo '</pre><script>alert(1)</script>' | tee /dev/kmsg
          echo 512 >/proc/sys/kernel/tainted",
     )
     .lab("waive: {warnings: [known_flaw]}")
     .passes();
     assert_eq!(outcome.report["waivers"]["warnings"][0], "known_flaw");
     assert_eq!(outcome.report["waived_warnings"][0]["node"], 0);
+    assert_eq!(outcome.report["stacks"][0]["frames"][0]["module"], "known");
+    let page = outcome.read("report.html");
+    assert!(!page.contains("<script"));
+    // In the command, the output and the console.
+    assert_eq!(page.matches("&lt;script&gt;alert(1)").count(), 3);
     assert!(outcome.read("junit.xml").contains(r#"failures="0""#));
 }
 

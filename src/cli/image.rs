@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
@@ -9,9 +10,10 @@ use clap::{Args, Subcommand};
 use super::Usage;
 use crate::architecture::Architecture;
 use crate::guest::{Input, Settings, Terminal};
-use crate::host::Interrupts;
+use crate::host::{Interrupts, say};
 use crate::image::{Cache, Part, digest};
-use crate::lab::{Guest, Kernel, Lab, MAX_GUESTS};
+use crate::kernel::{Kernel, Source, config, own};
+use crate::lab::{Guest, Lab, MAX_GUESTS};
 use crate::models::Model;
 use crate::qemu::{Arguments, Machine, Qemu, Share};
 use crate::run::accelerator::Choice;
@@ -34,6 +36,22 @@ pub enum Action {
     Update,
     /// Print a QEMU command line that boots one guest, for use with `vrnic serve`
     Command(CommandOptions),
+    /// Print the options that your own kernel needs, as a fragment of its configuration
+    Kconfig {
+        /// Only these models' drivers [default: all]
+        #[arg(long, value_name = "MODEL[,MODEL...]", value_delimiter = ',')]
+        device: Vec<Model>,
+        #[arg(long, default_value = "x86-64")]
+        arch: Architecture,
+        /// Add the options of `vrnic image kernel`, with KASAN and the other checkers
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Configure and build a small x86-64 kernel with every driver, KASAN, lockdep, kmemleak and DMA debugging
+    Kernel {
+        /// A Linux source tree
+        tree: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -94,6 +112,28 @@ impl Action {
                     }
                 }
             }
+            Self::Kconfig {
+                device,
+                arch,
+                debug,
+            } => {
+                let models = if device.is_empty() {
+                    Model::ALL
+                } else {
+                    &device
+                };
+                return Ok(write!(
+                    io::stdout(),
+                    "{}",
+                    config::fragment(arch, models, debug)
+                )?);
+            }
+            Self::Kernel { tree } => {
+                interrupts.or(own::configure(&tree)).await?;
+                let kernel = interrupts.or(own::prepare(&cache, &tree)).await?;
+                say(format!("Linux {} is ready for --kernel", kernel.release()));
+                return Ok(());
+            }
             Self::Command(options) => {
                 let line = options.command_line(&cache, &mut interrupts).await?;
                 return Ok(writeln!(io::stdout(), "{line}")?);
@@ -129,7 +169,7 @@ impl CommandOptions {
         let qemu = interrupts.or(Qemu::get(cache, architecture)).await?;
         let mut guest = Guest::default();
         let images = if let Some(model) = self.device {
-            (guest.model, guest.kernel) = (model, self.kernel);
+            (guest.model, guest.kernel) = (model, Source::Stock(self.kernel));
             guest.check().map_err(Usage)?;
             interrupts.or(cache.images_for(&guest)).await?
         } else {
@@ -137,7 +177,7 @@ impl CommandOptions {
                 .or(cache.images(architecture, self.kernel))
                 .await?
         };
-        let guests = [(architecture, &qemu, self.kernel)];
+        let guests = [(architecture, &qemu, &Source::Stock(self.kernel))];
         let accelerator = self.accel.decide(cache, guests, interrupts).await?;
 
         let input = match self.command.as_slice() {
@@ -153,6 +193,7 @@ impl CommandOptions {
             node: self.node,
             guest_count: self.guests,
             model: self.device,
+            modules: &[],
             mtu: Lab::default().mtu,
             wait_for_port: self.device.is_some(),
             has_manager: !self.unmanaged,

@@ -3,6 +3,7 @@
 mod ctl;
 mod devices;
 mod image;
+mod sweep;
 mod trace;
 
 use std::ffi::OsString;
@@ -12,20 +13,21 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::evidence::{Evidence, Recordings};
 use crate::host::{Interrupted, say};
-use crate::lab::{Kernel, Lab, Seconds};
+use crate::kernel::Source;
+use crate::lab::{Guest, LEAST_MEMORY_MIB, Lab, MOST_MEMORY_MIB, Seconds};
 use crate::models::Model;
 use crate::qemu::Share;
 use crate::run::accelerator::Choice;
 use crate::run::{Plan, Work};
 use crate::timing::{MOST_SLOWDOWN, Mode};
 use crate::verdict::Verdict;
-use crate::{doctor, run, serve};
+use crate::{doctor, run, serve, yaml};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const USAGE_STATUS: u8 = 2;
@@ -35,8 +37,10 @@ const USAGE_STATUS: u8 = 2;
 #[command(name = "vrnic", version, after_help = ENVIRONMENT)]
 enum Cli {
     /// Boot guests, run a command in each, and give a verdict
-    #[command(after_help = RUN_EXAMPLES)]
+    #[command(after_help = RUN_EXAMPLES, args_override_self = true)]
     Run(RunOptions),
+    /// Run many times, failing each firmware command in turn or varying a fault, and group the results
+    Sweep(sweep::Options),
     /// Serve cards to QEMUs that you start yourself, and print the arguments that attach each
     Serve(ServeOptions),
     /// Look into a running lab, and inject faults
@@ -100,9 +104,51 @@ impl LabOptions {
         lab.choose_guests(&self.device, self.guests)?;
         lab.choose_timing(self.timing, self.slowdown)?;
         if let Some(path) = &self.faults {
-            lab.read_faults(path)?;
+            lab.add_faults(&yaml::read("fault", path)?, path)?;
         }
         Ok(lab)
+    }
+}
+
+/// For every guest, over what the lab file says.
+#[derive(Args)]
+struct GuestOptions {
+    /// One of Debian's kernels, or your own build tree or package [default: 6.12]
+    #[arg(long, value_name = "5.10|6.12|latest|PATH")]
+    kernel: Option<Source>,
+    /// A rebuilt module, to take the place of the kernel's own; may be repeated
+    #[arg(long, value_name = "FILE.ko")]
+    module: Vec<PathBuf>,
+    /// A source tree of rdma-core, to build and use in place of Debian's
+    #[arg(long, value_name = "DIR")]
+    rdma_core: Option<PathBuf>,
+    /// More kernel arguments
+    #[arg(long, value_name = "ARGUMENTS")]
+    append: Option<String>,
+    /// The memory of each guest [default: 1024]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(i64::from(LEAST_MEMORY_MIB)..=MOST_MEMORY_MIB.into()))]
+    memory: Option<u32>,
+    /// Put the cards behind an IOMMU, so that a stray DMA is refused
+    #[arg(long)]
+    iommu: bool,
+    /// More Debian packages for the guests
+    #[arg(long, value_name = "NAME[,NAME...]", value_delimiter = ',')]
+    package: Vec<String>,
+}
+
+impl GuestOptions {
+    fn apply(&self, guest: &mut Guest) {
+        if let Some(kernel) = &self.kernel {
+            guest.kernel = kernel.clone();
+        }
+        if let Some(arguments) = &self.append {
+            guest.kernel_arguments += &format!(" {arguments}");
+        }
+        guest.rdma_core = self.rdma_core.clone().or(guest.rdma_core.take());
+        guest.modules.extend_from_slice(&self.module);
+        guest.packages.extend_from_slice(&self.package);
+        guest.memory_mib = self.memory.unwrap_or(guest.memory_mib);
+        guest.iommu |= self.iommu;
     }
 }
 
@@ -113,9 +159,8 @@ struct RunOptions {
     /// Two guests: once COMMAND listens in guest 0, guest 1 runs it with guest 0's address appended
     #[arg(long, requires = "command")]
     pair: bool,
-    /// The kernel of every guest [default: 6.12]
-    #[arg(long, value_name = "5.10|6.12|latest")]
-    kernel: Option<Kernel>,
+    #[command(flatten)]
+    guest: GuestOptions,
     /// What runs the guests' instructions
     #[arg(long, default_value = "auto")]
     accel: Choice,
@@ -127,6 +172,9 @@ struct RunOptions {
     out: Option<PathBuf>,
     #[command(flatten)]
     recordings: Recordings,
+    /// Stop the guests and the cards whenever a rule fires, and wait for gdb
+    #[arg(long)]
+    gdb: bool,
     /// Fail if COMMAND runs longer than this [default: 600]
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
     timeout: Option<Duration>,
@@ -136,7 +184,7 @@ struct RunOptions {
 }
 
 impl RunOptions {
-    fn into_plan(mut self) -> Result<(Plan, Evidence)> {
+    fn into_plan(mut self) -> Result<Plan> {
         let work = match (self.pair, self.command.is_empty()) {
             (true, _) => Work::Pair,
             (false, true) => Work::Shell,
@@ -152,23 +200,23 @@ impl RunOptions {
             "lock-step timing counts the guests' instructions, which KVM cannot"
         );
         for guest in &mut lab.guests {
-            guest.kernel = self.kernel.unwrap_or(guest.kernel);
+            self.guest.apply(guest);
             guest.check()?;
+            if self.gdb {
+                // So that the addresses are those in vmlinux.
+                guest.kernel_arguments += " nokaslr";
+            }
         }
-        let evidence = match &self.out {
-            Some(folder) => Evidence::open(folder, self.share.as_ref())?,
-            None => Evidence::temporary(self.share.as_ref())?,
-        };
+        lab.has_debugger = self.gdb;
         let default_timeout = (work != Work::Shell).then_some(DEFAULT_TIMEOUT);
-        let plan = Plan {
+        Ok(Plan {
             lab,
             work,
             command: self.command,
             share: self.share,
             recordings: self.recordings,
             timeout: self.timeout.or(default_timeout),
-        };
-        Ok((plan, evidence))
+        })
     }
 }
 
@@ -193,10 +241,11 @@ struct ServeOptions {
 /// Marks an error as the user's: bad arguments or files, with nothing started.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-struct Usage(anyhow::Error);
+pub struct Usage(pub anyhow::Error);
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let filter = EnvFilter::builder()
         .with_env_var("VRNIC_LOG")
         .with_default_directive(LevelFilter::WARN.into())
@@ -207,7 +256,7 @@ pub fn main() -> ExitCode {
         .with_ansi(io::stderr().is_terminal())
         .init();
 
-    ExitCode::from(block_on(execute(cli)).unwrap_or_else(|error| {
+    ExitCode::from(block_on(execute(cli, &matches)).unwrap_or_else(|error| {
         let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if cause != Some(io::ErrorKind::BrokenPipe) {
             say(format!("error: {error:#}"));
@@ -231,12 +280,20 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     status
 }
 
-async fn execute(cli: Cli) -> Result<u8> {
+async fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8> {
     match cli {
-        Cli::Run(options) => {
-            let choice = options.accel;
-            let (plan, evidence) = options.into_plan().map_err(Usage)?;
-            run::run(plan, choice, evidence).await
+        Cli::Run(mut options) => {
+            let (choice, out) = (options.accel, options.out.take());
+            let plan = options.into_plan().map_err(Usage)?;
+            let evidence = match out {
+                Some(folder) => Evidence::open(&folder, plan.share.as_ref()),
+                None => Evidence::temporary(plan.share.as_ref()),
+            };
+            run::run(plan, choice, evidence.map_err(Usage)?).await
+        }
+        Cli::Sweep(options) => {
+            let (_, matches) = matches.subcommand().expect("clap has found it");
+            options.execute(matches).await
         }
         Cli::Serve(options) => {
             let lab = options.lab.into_lab().map_err(Usage)?;

@@ -8,11 +8,12 @@ use std::fs;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use cpio::newc::{Builder, ModeFileType, trailer};
 
-use crate::image::Images;
+use crate::image::{Images, RDMA_CORE_FILES};
 use crate::models::Model;
 use crate::qemu::Share;
 
@@ -29,13 +30,14 @@ const SCRIPTS: [(&str, &str); 7] = [
     ),
 ];
 
-const FOLDERS: [&str; 9] = [
+const FOLDERS: [&str; 10] = [
     "dev",
     "modules",
     "proc",
     "root",
     "run",
     "run/vrnic",
+    "run/vrnic/modules",
     "usr",
     "usr/local",
     "usr/local/bin",
@@ -79,6 +81,8 @@ pub struct Settings<'a> {
     pub node: usize,
     pub guest_count: usize,
     pub model: Option<Model>,
+    /// Modules that take the place of the kernel's own.
+    pub modules: &'a [PathBuf],
     pub mtu: u32,
     pub wait_for_port: bool,
     /// Whether an InfiniBand port becomes active with no help from COMMAND.
@@ -108,6 +112,16 @@ impl Settings<'_> {
         for module in modules {
             let name = format!("modules/{}", module.file_name().display());
             archive.add_file(&name, &fs::read(module.path())?)?;
+        }
+
+        for module in self.modules {
+            let name = module.file_name().unwrap_or_default().display();
+            archive.add_file(&format!("run/vrnic/modules/{name}"), &fs::read(module)?)?;
+        }
+
+        if let Some(rdma_core) = &images.rdma_core {
+            let files = fs::read(rdma_core.folder.join(RDMA_CORE_FILES))?;
+            archive.add_file("run/vrnic/rdma-core.tar", &files)?;
         }
 
         // Under this name it survives a test's `killall cat`.

@@ -11,7 +11,6 @@ use anyhow::{Result, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Part;
 use crate::host::{self, Family, Tool, say};
 
 /// What the recipes call, beyond the programs that every Debian system has.
@@ -28,7 +27,13 @@ const LINES_SHOWN_ON_FAILURE: usize = 20;
 
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-pub async fn run(part: Part, folder: &Path) -> Result<()> {
+/// `part` is what messages call the result.
+pub async fn run(
+    part: &str,
+    recipe: &str,
+    variables: &[(&str, &Path)],
+    folder: &Path,
+) -> Result<()> {
     ensure!(
         env::consts::ARCH == "x86_64",
         "the recipes need an x86-64 host"
@@ -37,12 +42,13 @@ pub async fn run(part: Part, folder: &Path) -> Result<()> {
         tool.find()?;
     }
     let work = folder.join("work");
-    fs::create_dir(&work)?;
+    fs::create_dir_all(&work)?;
 
     let mut recipe = Family(
         host::subordinate("bash")?
             .arg("-c")
-            .arg(format!("exec 2>&1\n{}", part.recipe()))
+            .arg(format!("exec 2>&1\n{recipe}"))
+            .envs(variables.iter().copied())
             .env("PATH", env::join_paths(host::search_path())?)
             .current_dir(folder)
             .stdout(Stdio::piped())
@@ -78,13 +84,13 @@ pub async fn run(part: Part, folder: &Path) -> Result<()> {
 }
 
 /// A spinner on a terminal, and a line for each step in a log.
-struct Progress {
-    part: Part,
+struct Progress<'a> {
+    part: &'a str,
     spinner: ProgressBar,
 }
 
-impl Progress {
-    fn new(part: Part) -> Result<Self> {
+impl<'a> Progress<'a> {
+    fn new(part: &'a str) -> Result<Self> {
         let style = ProgressStyle::with_template("{spinner} building {prefix}: {msg} ({elapsed})")?;
         let spinner = ProgressBar::new_spinner()
             .with_style(style)

@@ -6,6 +6,7 @@
 mod build;
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 use std::{env, fmt};
@@ -17,19 +18,35 @@ use sha2::{Digest, Sha256};
 pub use self::build::TOOLS;
 use crate::architecture::Architecture;
 use crate::host::say;
-use crate::lab::{Guest, Kernel};
+use crate::kernel::config::Config;
+use crate::kernel::{Kernel, Source, own};
+use crate::lab::Guest;
 use crate::models::Model;
 
+const COMMON: &str = include_str!("recipes/common.sh");
+const WRAP: &str = include_str!("recipes/wrap.sh");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum Part<'a> {
     Qemu(Architecture),
     Root(Architecture),
+    /// The same with more packages.
+    WiderRoot(Architecture, &'a [String]),
     Kernel(Architecture, Kernel),
     /// The same for x86-64 with Linux's software iWARP, which Debian leaves out.
     SiwKernel(Kernel),
+    /// For the user's rdma-core.
+    Compiler,
 }
 
-impl Part {
+impl<'a> Part<'a> {
+    fn root(architecture: Architecture, packages: &'a [String]) -> Self {
+        match packages {
+            [] => Self::Root(architecture),
+            _ => Self::WiderRoot(architecture, packages),
+        }
+    }
+
     pub fn all_for(architecture: Architecture) -> [Self; 4] {
         [
             Self::Qemu(architecture),
@@ -46,12 +63,13 @@ impl Part {
             .into_iter()
             .flat_map(Self::all_for)
             .chain(for_iwarp)
+            .chain([Self::Compiler])
     }
 
     fn architecture(self) -> Architecture {
         match self {
-            Self::Qemu(it) | Self::Root(it) | Self::Kernel(it, _) => it,
-            Self::SiwKernel(_) => Architecture::X86_64,
+            Self::Qemu(it) | Self::Root(it) | Self::WiderRoot(it, _) | Self::Kernel(it, _) => it,
+            Self::SiwKernel(_) | Self::Compiler => Architecture::X86_64,
         }
     }
 
@@ -60,41 +78,53 @@ impl Part {
         let architecture = self.architecture().debian_name();
         let (arguments, script) = match self {
             Self::Qemu(it) => (it.qemu_program(), include_str!("recipes/qemu.sh")),
-            Self::Root(_) => ("", include_str!("recipes/root.sh")),
+            Self::Root(_) | Self::WiderRoot(..) => ("", include_str!("recipes/root.sh")),
+            Self::Compiler => ("", include_str!("recipes/compiler.sh")),
             Self::Kernel(_, kernel) | Self::SiwKernel(kernel) => {
                 let source = match kernel {
                     Kernel::Old => "'' bullseye",
                     Kernel::Stable => "''",
                     Kernel::Latest => "'src:linux src:linux-signed-* src:linux-base'",
                 };
-                (source, include_str!("recipes/kernel.sh"))
+                (
+                    source,
+                    concat!(
+                        include_str!("recipes/modules.sh"),
+                        include_str!("recipes/kernel.sh")
+                    ),
+                )
             }
         };
-        let common = include_str!("recipes/common.sh");
-        let siw = match self {
-            Self::SiwKernel(_) => include_str!("recipes/siw.sh"),
-            _ => "",
+        let more = match self {
+            Self::SiwKernel(_) => [WRAP, include_str!("recipes/siw.sh")].concat(),
+            Self::Compiler => WRAP.into(),
+            // The names have been checked, and need no quotes.
+            Self::WiderRoot(_, packages) => format!("more_packages=({})\n", packages.join(" ")),
+            _ => String::new(),
         };
-        format!("set -- {architecture} {arguments}\n{common}{siw}{script}")
+        format!("set -- {architecture} {arguments}\n{COMMON}{more}{script}")
     }
 
     /// The files that it takes to start QEMU by hand.
     pub fn files(self) -> Vec<&'static str> {
         match self {
             Self::Qemu(architecture) => vec![architecture.qemu_program()],
-            Self::Root(_) => vec![ROOT_DISK],
+            Self::Root(_) | Self::WiderRoot(..) => vec![ROOT_DISK],
             Self::Kernel(..) | Self::SiwKernel(_) => vec![KERNEL_IMAGE, MODULES_DISK],
+            Self::Compiler => vec![TOOLCHAIN],
         }
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for Part<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Qemu(_) => f.write_str("qemu"),
             Self::Root(_) => f.write_str("root"),
+            Self::WiderRoot(..) => f.write_str("root-with-packages"),
             Self::Kernel(_, kernel) => write!(f, "kernel-{kernel}"),
             Self::SiwKernel(kernel) => write!(f, "kernel-{kernel}-siw"),
+            Self::Compiler => f.write_str("compiler"),
         }?;
         match self.architecture() {
             Architecture::X86_64 => Ok(()),
@@ -106,6 +136,8 @@ impl fmt::Display for Part {
 pub const ROOT_DISK: &str = "root.ext4";
 pub const KERNEL_IMAGE: &str = "vmlinuz";
 pub const MODULES_DISK: &str = "modules.ext4";
+pub const RDMA_CORE_FILES: &str = "files.tar";
+const TOOLCHAIN: &str = "toolchain";
 
 /// A part that has been built.
 #[derive(Clone, Debug)]
@@ -114,11 +146,37 @@ pub struct Entry {
     pub version: String,
 }
 
+impl Entry {
+    /// A kernel's, as `uname -r` gives it.
+    pub fn release(&self) -> &str {
+        self.version.split(' ').next().unwrap_or_default()
+    }
+
+    /// The tree that a kernel was built in, if it is the user's.
+    pub fn build_tree(&self) -> Option<PathBuf> {
+        fs::read_link(self.folder.join("source")).ok()
+    }
+}
+
 /// The parts that one guest boots from.
+#[derive(Clone)]
 pub struct Images {
     pub architecture: Architecture,
     pub root: Entry,
     pub kernel: Entry,
+    /// The user's own.
+    pub rdma_core: Option<Entry>,
+}
+
+impl Images {
+    fn new(architecture: Architecture, root: Entry, kernel: Entry) -> Self {
+        Self {
+            architecture,
+            root,
+            kernel,
+            rdma_core: None,
+        }
+    }
 }
 
 pub struct Cache {
@@ -156,7 +214,7 @@ impl Cache {
         Ok(folder)
     }
 
-    pub fn find(&self, part: Part) -> Option<Entry> {
+    pub fn find(&self, part: Part<'_>) -> Option<Entry> {
         let folder = self.place(part);
         let version = fs::read_to_string(folder.join("version")).ok()?;
         let whole = part.files().iter().all(|file| folder.join(file).exists());
@@ -167,7 +225,7 @@ impl Cache {
     }
 
     /// Builds the part unless the cache has it.
-    pub async fn get(&self, part: Part) -> Result<Entry> {
+    pub async fn get(&self, part: Part<'_>) -> Result<Entry> {
         if let Some(entry) = self.find(part) {
             return Ok(entry);
         }
@@ -183,29 +241,81 @@ impl Cache {
             kernel != Kernel::Old || architecture == Architecture::X86_64,
             "kernel {kernel} is only for x86-64 guests"
         );
-        self.with_root(Part::Kernel(architecture, kernel)).await
+        self.with_root(Part::Kernel(architecture, kernel), &[])
+            .await
     }
 
     pub async fn images_for(&self, guest: &Guest) -> Result<Images> {
-        match guest.model {
-            Model::SoftIwarp => self.with_root(Part::SiwKernel(guest.kernel)).await,
-            model => self.images(model.architecture(), guest.kernel).await,
+        let (stock, packages) = (guest.model.architecture(), &guest.packages);
+        let mut images = match guest.kernel {
+            Source::Stock(kernel) if guest.model == Model::SoftIwarp => {
+                self.with_root(Part::SiwKernel(kernel), packages).await?
+            }
+            Source::Stock(kernel) => {
+                self.with_root(Part::Kernel(stock, kernel), packages)
+                    .await?
+            }
+            Source::Own(ref path) => {
+                let kernel = own::prepare(self, path).await?;
+                let architecture =
+                    Config::read(&kernel.folder.join(own::CONFIG))?.architecture()?;
+                let root = self.get(Part::root(architecture, packages)).await?;
+                Images::new(architecture, root, kernel)
+            }
+        };
+        if let Some(source) = &guest.rdma_core {
+            ensure!(
+                images.architecture == Architecture::X86_64,
+                "your own rdma-core is only for x86-64 guests; `vrnic image kernel` has one for every card"
+            );
+            images.rdma_core = Some(self.own_rdma_core(&source.canonicalize()?).await?);
         }
+        Ok(images)
     }
 
-    async fn with_root(&self, kernel: Part) -> Result<Images> {
+    async fn with_root(&self, kernel: Part<'_>, packages: &[String]) -> Result<Images> {
         let architecture = kernel.architecture();
-        let (root, kernel) =
-            tokio::try_join!(self.get(Part::Root(architecture)), self.get(kernel))?;
-        Ok(Images {
-            architecture,
-            root,
-            kernel,
-        })
+        let root = self.get(Part::root(architecture, packages));
+        let (root, kernel) = tokio::try_join!(root, self.get(kernel))?;
+        Ok(Images::new(architecture, root, kernel))
+    }
+
+    /// For a build tree or a package.
+    pub async fn own_kernel(&self, path: &Path) -> Result<Entry> {
+        let recipe = concat!(
+            include_str!("recipes/modules.sh"),
+            include_str!("recipes/own-kernel.sh"),
+        );
+        self.refresh("own-kernel", recipe, &[("KERNEL", path)])
+            .await
+    }
+
+    async fn own_rdma_core(&self, source: &Path) -> Result<Entry> {
+        let toolchain = self.get(Part::Compiler).await?.folder.join(TOOLCHAIN);
+        let paths = [("SOURCE", source), ("TOOLCHAIN", &toolchain)];
+        let recipe = include_str!("recipes/rdma-core.sh");
+        self.refresh("own-rdma-core", recipe, &paths).await
+    }
+
+    /// Runs a recipe in the folder that it has for these paths, which it gets as variables.
+    async fn refresh(&self, kind: &str, recipe: &str, paths: &[(&str, &Path)]) -> Result<Entry> {
+        let key = paths
+            .iter()
+            .flat_map(|(_, path)| path.as_os_str().as_bytes());
+        let name = format!("{kind}-{}", digest(Vec::from_iter(key.copied())));
+        let _lock = self.lock(&name).await?;
+        let (folder, recipe) = (
+            self.subfolder(&name)?,
+            format!("set -- ''\n{COMMON}{recipe}"),
+        );
+        (build::run(kind, &recipe, paths, &folder).await)
+            .with_context(|| format!("cannot use {}", paths[0].1.display()))?;
+        let version = fs::read_to_string(folder.join("version"))?.trim().into();
+        Ok(Entry { folder, version })
     }
 
     /// Builds the part from today's packages, and removes what other recipes made of it.
-    pub async fn update(&self, part: Part) -> Result<Entry> {
+    pub async fn update(&self, part: Part<'_>) -> Result<Entry> {
         let _lock = self.lock(part).await?;
         let entry = self.build(part).await?;
         for other in fs::read_dir(&self.folder)? {
@@ -222,7 +332,7 @@ impl Cache {
         Ok(entry)
     }
 
-    fn place(&self, part: Part) -> PathBuf {
+    fn place(&self, part: Part<'_>) -> PathBuf {
         let recipe = part.recipe();
         let code: String = recipe
             .split_inclusive('\n')
@@ -231,7 +341,7 @@ impl Cache {
         self.folder.join(format!("{part}-{}", digest(code)))
     }
 
-    async fn lock(&self, part: Part) -> Result<File> {
+    async fn lock(&self, part: impl fmt::Display) -> Result<File> {
         let path = self.subfolder("locks")?.join(part.to_string());
         let file = File::create(path).with_context(|| self.unwritable())?;
         let mut announced = false;
@@ -250,14 +360,14 @@ impl Cache {
     }
 
     /// The caller holds the part's lock.
-    async fn build(&self, part: Part) -> Result<Entry> {
+    async fn build(&self, part: Part<'_>) -> Result<Entry> {
         // Whatever is here was left by a build that was killed.
         let workshop = self.subfolder("building")?.join(part.to_string());
         let _ = fs::remove_dir_all(&workshop);
         fs::create_dir_all(&workshop).with_context(|| self.unwritable())?;
         let staged = tempfile::tempdir_in(&workshop)?;
 
-        build::run(part, staged.path())
+        build::run(&part.to_string(), &part.recipe(), &[], staged.path())
             .await
             .with_context(|| format!("cannot build {part}"))?;
 

@@ -10,12 +10,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::output::Printer;
-use super::{Plan, Testbed, Work};
+use super::{Parts, Plan, Testbed, Work};
 use crate::architecture::Architecture;
 use crate::evidence::Evidence;
 use crate::host::{Interrupts, say};
 use crate::image::{Cache, digest};
-use crate::lab::{Guest, Kernel, Lab, Seconds};
+use crate::kernel::{Kernel, Source};
+use crate::lab::{Guest, Lab, Seconds};
 use crate::qemu::{Accelerator, Qemu};
 use crate::report::Report;
 
@@ -47,7 +48,7 @@ impl Choice {
     pub async fn decide(
         self,
         cache: &Cache,
-        guests: impl IntoIterator<Item = (Architecture, &Qemu, Kernel)>,
+        guests: impl IntoIterator<Item = (Architecture, &Qemu, &Source)>,
         interrupts: &mut Interrupts,
     ) -> Result<Accelerator> {
         let Some((_, qemu, kernel)) = guests.into_iter().find(|it| it.0.is_native()) else {
@@ -56,6 +57,10 @@ impl Choice {
                 "KVM cannot run arm64 guests on this host"
             );
             return Ok(Accelerator::Tcg);
+        };
+        let kernel = match *kernel {
+            Source::Stock(kernel) => kernel,
+            Source::Own(_) => Kernel::Stable,
         };
         let use_kvm = match self {
             Self::Tcg => false,
@@ -105,8 +110,10 @@ pub async fn try_kvm(
     };
     let testbed = Testbed {
         plan: &plan,
-        parts: &[(qemu.clone(), images)],
-        accelerator: Accelerator::Kvm,
+        parts: &Parts {
+            guests: vec![(qemu.clone(), images)],
+            accelerator: Accelerator::Kvm,
+        },
         evidence: &Evidence::temporary(None)?,
         printer: Printer::discarding(),
     };

@@ -46,7 +46,7 @@ pub fn classify(line: &str) -> Option<(Sign, &str)> {
 }
 
 /// The kernel may write in the middle of a line from user space, so the timestamp can be anywhere.
-fn after_timestamp(line: &str) -> Option<&str> {
+pub fn after_timestamp(line: &str) -> Option<&str> {
     line.match_indices('[').find_map(|(start, _)| {
         let (stamp, rest) = line[start + 1..].split_once(']')?;
         let (seconds, microseconds) = stamp.trim_start().split_once('.')?;

@@ -1,8 +1,10 @@
 //! `vrnic run`: boots a lab's guests, runs a command in them, and gives a verdict.
 
 pub mod accelerator;
-mod kernel_log;
+mod debugger;
+pub mod kernel_log;
 mod output;
+mod parts;
 mod protocol;
 mod shell;
 mod supervisor;
@@ -18,22 +20,25 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use self::accelerator::Choice;
+use self::debugger::Debugger;
 use self::output::Printer;
+pub use self::parts::Parts;
+use self::parts::Unfit;
 use self::supervisor::{Action, Supervisor};
 use self::vm::{Launch, Vm};
 use crate::architecture::Architecture;
-use crate::evidence::{Evidence, Recordings};
+use crate::evidence::{Evidence, LogKind, Recordings};
 use crate::guest::{Input, Settings};
 use crate::host::{self, Interrupted, Interrupts};
-use crate::image::{Cache, Images};
+use crate::kernel::own::DidNotBuild;
 use crate::lab::Lab;
-use crate::qemu::{Accelerator, Arguments, Machine, Qemu, Share};
-use crate::report::Report;
-use crate::server::{Node, Server};
-use crate::timing::Mode;
+use crate::qemu::{Arguments, Machine, Share};
+use crate::report::{Report, stack};
+use crate::server::{self, Node, Server};
 use crate::verdict::{Problem, Verdict};
 
 /// What the user asked for.
+#[derive(Clone)]
 pub struct Plan {
     pub lab: Lab,
     pub work: Work,
@@ -63,24 +68,10 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     let (printer, printing) = Printer::start();
 
     let outcome = async {
-        let cache = Cache::locate()?;
-        let mut parts = Vec::new();
-        for guest in &plan.lab.guests {
-            let architecture = guest.model.architecture();
-            let qemu = interrupts.or(Qemu::get(&cache, architecture)).await?;
-            parts.push((qemu, interrupts.or(cache.images_for(guest)).await?));
-        }
-        let guests = plan.lab.guests.iter().zip(&parts);
-        let guests =
-            guests.map(|(guest, (qemu, images))| (images.architecture, qemu, guest.kernel));
-        let accelerator = match plan.lab.timing.mode() {
-            Mode::Lockstep => Accelerator::Tcg,
-            _ => choice.decide(&cache, guests, &mut interrupts).await?,
-        };
+        let parts = Parts::prepare(&plan, choice, &mut interrupts).await?;
         let testbed = Testbed {
             plan: &plan,
             parts: &parts,
-            accelerator,
             evidence: &evidence,
             printer,
         };
@@ -88,13 +79,7 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     }
     .await;
 
-    let mut interrupted = None;
-    if let Err(error) = outcome {
-        interrupted = error.downcast_ref::<Interrupted>().copied();
-        let verdict = interrupted.map_or(Verdict::LabError, |_| Verdict::Incomplete);
-        let problem = Problem::in_lab(verdict, format!("{error:#}"));
-        report.problems.push(problem);
-    }
+    let interrupted = outcome.err().and_then(|error| blame(&mut report, &error));
     report.conclude(started.elapsed());
     let written = evidence.write_reports(&report);
 
@@ -109,23 +94,57 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     Ok(interrupted.map_or(report.verdict.exit_status(), Interrupted::exit_status))
 }
 
+/// One of many runs, of which only the evidence tells. It fails only if a signal or the disk ends it.
+pub async fn run_quietly(
+    plan: &Plan,
+    parts: &Parts,
+    evidence: &Evidence,
+    interrupts: &mut Interrupts,
+) -> Result<()> {
+    let started = Instant::now();
+    let mut report = Report::incomplete(&plan.lab, &plan.command);
+    let testbed = Testbed {
+        plan,
+        parts,
+        evidence,
+        printer: Printer::discarding(),
+    };
+    let outcome = testbed.run(&mut report, interrupts).await;
+    let interrupted = outcome.err().and_then(|error| blame(&mut report, &error));
+    report.conclude(started.elapsed());
+    evidence.write_reports(&report)?;
+    interrupted.map_or(Ok(()), |signal| Err(signal.into()))
+}
+
+/// Reports what has ended a run early, and returns it if it is a signal.
+fn blame(report: &mut Report, error: &anyhow::Error) -> Option<Interrupted> {
+    let interrupted = error.downcast_ref().copied();
+    let verdict = match interrupted {
+        Some(_) => Verdict::Incomplete,
+        None if error.is::<DidNotBuild>() || error.is::<Unfit>() => Verdict::NoBoot,
+        None => Verdict::LabError,
+    };
+    let problem = Problem::in_lab(verdict, format!("{error:#}"));
+    report.problems.push(problem);
+    interrupted
+}
+
 /// A plan, with everything that it takes to carry it out.
 struct Testbed<'a> {
     plan: &'a Plan,
-    /// For each guest.
-    parts: &'a [(Qemu, Images)],
-    accelerator: Accelerator,
+    parts: &'a Parts,
     evidence: &'a Evidence,
     printer: Printer,
 }
 
 impl Testbed<'_> {
     async fn run(self, report: &mut Report, interrupts: &mut Interrupts) -> Result<()> {
-        report.accelerator = Some(self.accelerator);
-        for (guest, (qemu, images)) in report.guests.iter_mut().zip(self.parts) {
+        report.accelerator = Some(self.parts.accelerator);
+        for (guest, (qemu, images)) in report.guests.iter_mut().zip(&self.parts.guests) {
             report.versions.qemu = Some(qemu.version.clone());
             report.versions.image = Some(images.root.version.clone());
             guest.kernel = Some(images.kernel.version.clone());
+            guest.rdma_core = images.rdma_core.as_ref().map(|it| it.version.clone());
         }
         self.evidence.write_reports(report)?;
 
@@ -136,19 +155,26 @@ impl Testbed<'_> {
 
         let (sender, mut guest_events) = mpsc::unbounded_channel();
         let mut vms = Vec::new();
-        let mut supervisor = Supervisor::new(self.plan, report, Instant::now());
+        let (mut debugger, started) = (Debugger::new(), Instant::now());
+        // No deadline comes nearer while a debugger has stopped the lab.
+        let now = || started + server.uptime();
+        let mut supervisor = Supervisor::new(self.plan, report, now());
         let outcome = async {
             for (index, node) in server.nodes().iter().enumerate() {
-                vms.push(self.boot(index, node, sockets.path(), sender.clone())?);
+                vms.push(self.boot(index, node, sockets.path(), sender.clone(), &mut debugger)?);
             }
             while !supervisor.is_over() {
                 tokio::select! {
                     Some((node, event)) = guest_events.recv() => supervisor.on_guest_event(node, event),
-                    Some(event) = server_events.recv() => supervisor.on_server_event(event),
-                    () = sleep_until(supervisor.deadline()) => {}
+                    Some(event) = server_events.recv() => match event {
+                        server::Event::Stopped { node, rule } => debugger.on_rule(node, &rule),
+                        event => supervisor.on_server_event(event),
+                    },
+                    () = debugger.follow(&server) => {}
+                    () = sleep(supervisor.deadline().map(|deadline| deadline - now())) => {}
                     signal = interrupts.next() => return Err(signal.into()),
                 }
-                for action in supervisor.advance(Instant::now()) {
+                for action in supervisor.advance(now()) {
                     match action {
                         Action::Send(node, order) => vms[node].send(order),
                         Action::Mark(node, name) => server.mark(node, &name),
@@ -170,6 +196,13 @@ impl Testbed<'_> {
         supervisor.close();
         report.cut = cut;
         report.add_findings(server.stop());
+        for (node, (_, images)) in self.parts.guests.iter().enumerate() {
+            let mut stacks = stack::read(node, &self.evidence.read_log(LogKind::Console, node));
+            if let Some(tree) = images.kernel.build_tree() {
+                stack::symbolise(&mut stacks, &tree);
+            }
+            report.stacks.extend(stacks);
+        }
         outcome
     }
 
@@ -179,9 +212,10 @@ impl Testbed<'_> {
         node: &Node,
         socket_folder: &Path,
         events: UnboundedSender<(usize, vm::Event)>,
+        debugger: &mut Debugger,
     ) -> Result<Vm> {
         let Plan { lab, share, .. } = self.plan;
-        let (guest, (qemu, images)) = (&lab.guests[index], &self.parts[index]);
+        let (guest, (qemu, images)) = (&lab.guests[index], &self.parts.guests[index]);
         let token = format!("{:016x}", RandomState::new().hash_one(index));
         let input = match (self.plan.work, index) {
             (Work::Shell, 0) => shell::input(),
@@ -192,6 +226,7 @@ impl Testbed<'_> {
             node: index,
             guest_count: lab.guests.len(),
             model: Some(guest.model),
+            modules: &guest.modules,
             mtu: lab.mtu,
             wait_for_port: lab.wait_for_ports,
             has_manager: lab.fabric().0.has_manager,
@@ -212,13 +247,16 @@ impl Testbed<'_> {
         arguments
             .boot(&Machine {
                 guest,
-                accelerator: self.accelerator,
+                accelerator: self.parts.accelerator,
                 images,
                 initramfs: &initramfs,
                 share: share.as_ref(),
                 extra_kernel_arguments: skips_local_timer.then_some("nolapic_timer"),
             })
-            .attach(node, guest);
+            .attach(node, guest, images.architecture);
+        if lab.has_debugger {
+            debugger.add(&mut arguments, images, socket_folder)?;
+        }
 
         Vm::start(Launch {
             node: index,
@@ -235,9 +273,9 @@ impl Testbed<'_> {
     }
 }
 
-async fn sleep_until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+async fn sleep(time: Option<Duration>) {
+    match time {
+        Some(time) => tokio::time::sleep(time).await,
         None => std::future::pending().await,
     }
 }

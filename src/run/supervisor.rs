@@ -105,7 +105,7 @@ impl<'a> Supervisor<'a> {
 
     pub fn on_server_event(&mut self, event: server::Event) {
         match event {
-            server::Event::Connected(_) => {}
+            server::Event::Connected(_) | server::Event::Stopped { .. } => {}
             // A QEMU that exits drops the link too, and its exit says more.
             server::Event::Disconnected(node) if self.guests[node].state != State::Gone => {
                 self.guests[node].unplugged = true;

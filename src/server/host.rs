@@ -18,6 +18,7 @@ use super::Event;
 use super::interrupts::Interrupts;
 use super::lockstep::Halts;
 use super::spool::Spool;
+use super::stopwatch::Stopwatch;
 use crate::timing::Mode;
 
 const NO_PLUGIN: &str =
@@ -55,7 +56,7 @@ pub struct Host {
     guarded: Mutex<Guarded>,
     outside: Mutex<Outside>,
     wake_pump: Condvar,
-    started: Instant,
+    stopwatch: Mutex<Stopwatch>,
     mode: Mode,
     pub halts: Halts,
     events: UnboundedSender<Event>,
@@ -84,13 +85,21 @@ impl Host {
                 errors: Vec::new(),
             }),
             wake_pump: Condvar::new(),
-            started: Instant::now(),
+            stopwatch: Mutex::new(Stopwatch::Running(Instant::now())),
             events,
         }
     }
 
     pub fn now(&self) -> Time {
-        self.started.elapsed()
+        self.stopwatch.lock().read()
+    }
+
+    pub fn set_running(&self, runs: bool) {
+        self.stopwatch.lock().set_running(runs);
+        if runs {
+            self.drive(Lab::go_on);
+            self.wake_pump.notify_one();
+        }
     }
 
     /// Gives the lab an input, and leaves any work that follows from it to the pump.
@@ -171,10 +180,11 @@ impl Host {
             }
             guarded.lab.advance(self.now());
             guarded.pump_wakes = guarded.lab.next_due();
-            match guarded.pump_wakes {
+            let is_running = matches!(*self.stopwatch.lock(), Stopwatch::Running(_));
+            match guarded.pump_wakes.filter(|_| is_running) {
                 None => self.wake_pump.wait(&mut guarded),
-                Some(due) if due > self.now() => {
-                    self.wake_pump.wait_until(&mut guarded, self.started + due);
+                Some(due) if let Some(wait) = due.checked_sub(self.now()) => {
+                    self.wake_pump.wait_for(&mut guarded, wait);
                 }
                 Some(_) => {
                     self.contain(0, || guarded.lab.run());
@@ -223,6 +233,10 @@ impl Host {
                     if let Some(capture) = &mut spools.capture {
                         capture.send((at, frame));
                     }
+                }
+                Output::Stop { node, rule } => {
+                    self.stopwatch.lock().set_running(false);
+                    self.report(Event::Stopped { node, rule });
                 }
                 Output::Traced(records) => {
                     if let Some(trace) = &mut spools.trace {

@@ -7,6 +7,7 @@ mod interrupts;
 mod link;
 mod lockstep;
 mod spool;
+mod stopwatch;
 mod vfio;
 
 use std::fs::{self, Permissions};
@@ -16,11 +17,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use firmware_model::Lab;
 use firmware_model::contract::{Leak, Violation};
 pub use firmware_model::ethernet::MacAddress;
-use firmware_model::faults::{MOST_HELD, RuleStatus};
+use firmware_model::faults::{MOST_HELD, Moment, RuleStatus};
 use firmware_model::lab::Settings;
 use tokio::sync::{mpsc, oneshot};
 
@@ -53,6 +55,11 @@ pub struct Node {
 pub enum Event {
     Connected(usize),
     Disconnected(usize),
+    /// A rule has fired, and the lab waits for a debugger.
+    Stopped {
+        node: usize,
+        rule: String,
+    },
     /// The lab cannot serve the node properly, so the run proves nothing.
     Failed {
         node: usize,
@@ -79,6 +86,7 @@ pub struct Findings {
     pub counters: Vec<Vec<(&'static str, u64)>>,
     pub violations: Vec<Violation>,
     pub leaks: Vec<Leak>,
+    pub timeline: Vec<Moment>,
     pub rules: Vec<RuleStatus>,
     /// Those that a user took away.
     pub removed_rules: Vec<RuleStatus>,
@@ -107,6 +115,7 @@ impl Server {
             seed: plan.faults.seed,
             command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
             direct_wqe: plan.direct_wqe,
+            stops_at_rules: plan.has_debugger,
             timing: plan.timing.settings(&plan.guests),
         });
         let mode = plan.timing.mode();
@@ -213,6 +222,15 @@ impl Server {
         &self.nodes
     }
 
+    /// How long the lab has run, without its stops for a debugger.
+    pub fn uptime(&self) -> Duration {
+        self.host.now()
+    }
+
+    pub fn set_running(&self, runs: bool) {
+        self.host.contain(0, || self.host.set_running(runs));
+    }
+
     /// Returns once the rules that wait for a guest's mark have acted.
     pub fn mark(&self, node: usize, name: &str) {
         self.host
@@ -234,6 +252,7 @@ impl Server {
                 .collect(),
             violations: lab.violations().into(),
             leaks: lab.leaks().into(),
+            timeline: lab.timeline(),
             rules: lab.rules(),
             removed_rules: lab.removed_rules().into(),
             errors: Vec::from_iter(lab.has_lost_steps().then(|| {

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::live::{Live, RuleStatus, resolve, set};
 use super::rule::{Action, Emission, Rule, Trigger};
+use super::timeline::Timeline;
 use crate::clock::Time;
 use crate::hook::{Gated, Kind, Signal, Spoil, Step};
+use crate::lab::Settings;
 use crate::trace::{self, Readings, Record};
 
 /// A step beyond these is lost, and the lab reports it.
@@ -80,17 +82,24 @@ pub(crate) struct Gate {
     agenda: BTreeMap<(Time, u64), (usize, Effect)>,
     pub position: u64,
     pub records: Vec<Record>,
+    pub timeline: Timeline,
     /// For each node, a rule that has made the driver and the card disagree on what was said.
     pub meddlers: BTreeMap<usize, String>,
     pub nodes: usize,
+    /// For a debugger: a rule that fires holds its step, and stops the agenda.
+    stops_at_rules: bool,
+    pub is_stopped: bool,
+    /// The node and the rule of a stop that the world has not heard of.
+    pub stop: Option<(usize, String)>,
 }
 
 impl Gate {
-    pub fn new(seed: u64, is_tracing: bool) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            seed,
-            is_tracing,
-            is_active: is_tracing,
+            seed: settings.seed,
+            is_tracing: settings.trace,
+            is_active: settings.trace,
+            stops_at_rules: settings.stops_at_rules,
             ..Self::default()
         }
     }
@@ -110,7 +119,7 @@ impl Gate {
 
     #[inline]
     pub fn pass<S: Step + Clone>(&mut self, now: Time, node: usize, step: S) -> Gated<S> {
-        if self.is_active {
+        if self.is_active || Timeline::takes(step.kind()) {
             return self.pass_slowly(now, node, step);
         }
         self.position += 1;
@@ -154,6 +163,12 @@ impl Gate {
         !self.is_active || !self.decide(now, node, step).is_dropped
     }
 
+    /// Arms, disarms and sets off the rules that wait for this mark of a guest's.
+    pub fn mark(&mut self, now: Time, node: usize, name: &str) {
+        self.decide(now, node, &mut Signal::new(Kind::Mark, name));
+        self.hear(now, name);
+    }
+
     /// Adds a record to the trace, and returns its position.
     pub fn record(
         &mut self,
@@ -164,6 +179,9 @@ impl Gate {
         fields: impl FnOnce() -> Readings,
     ) -> u64 {
         self.position += 1;
+        if Timeline::takes(kind) {
+            self.timeline.add(now, node, kind, name);
+        }
         if self.is_tracing {
             self.records.push(Record {
                 position: self.position,
@@ -179,7 +197,7 @@ impl Gate {
 
     fn decide(&mut self, now: Time, node: usize, step: &mut dyn Step) -> Fate {
         let (kind, mut fate) = (step.kind(), Fate::default());
-        let name = if self.is_tracing || self.watches(kind, node) {
+        let name = if self.is_tracing || Timeline::takes(kind) || self.watches(kind, node) {
             step.name()
         } else {
             String::new()
@@ -206,6 +224,15 @@ impl Gate {
                 fired.push(self.act(now, target, index, step, &mut fate));
             }
         }
+        if let Some(rule) = fired.first().filter(|_| self.stops_at_rules)
+            && step.can_wait()
+            && !fate.is_dropped
+            && fate.held_as.is_none()
+        {
+            self.serial += 1;
+            fate.held_as = Some((self.serial, rule.clone()));
+            self.schedule(now, node, Effect::Resume(self.serial));
+        }
         // Only now, so that a rule does not see the step that armed it.
         fired.iter().for_each(|name| self.hear(now, name));
         fate
@@ -227,6 +254,9 @@ impl Gate {
         self.record(now, node, Kind::Rule, &name, || {
             trace::readings([("then", trace::text(keywords.join(",")))])
         });
+        if self.stops_at_rules && !std::mem::replace(&mut self.is_stopped, true) {
+            self.stop = Some((node, name.clone()));
+        }
         let later = now + wait.unwrap_or_default().0;
         for action in then.0 {
             if deceives(&action, step.kind()) {
@@ -274,7 +304,7 @@ impl Gate {
     }
 
     /// Arms and disarms the rules that wait for this mark or rule.
-    pub fn hear(&mut self, now: Time, name: &str) {
+    fn hear(&mut self, now: Time, name: &str) {
         let is_it = |awaited: &Option<String>| {
             awaited
                 .as_ref()
@@ -398,7 +428,8 @@ impl Gate {
 
     #[inline]
     pub fn next_due(&self) -> Option<Time> {
-        self.agenda.first_key_value().map(|(&(at, _), _)| at)
+        let first = self.agenda.first_key_value().filter(|_| !self.is_stopped);
+        first.map(|(&(at, _), _)| at)
     }
 
     #[inline]
@@ -406,7 +437,7 @@ impl Gate {
         let first = self
             .agenda
             .first_entry()
-            .filter(|first| first.key().0 <= now);
+            .filter(|first| first.key().0 <= now && !self.is_stopped);
         first.map(|first| first.remove())
     }
 

@@ -4,6 +4,7 @@ mod gate;
 mod live;
 mod packet;
 mod rule;
+mod timeline;
 mod vocabulary;
 
 pub(crate) use gate::{Effect, Gate};
@@ -12,4 +13,5 @@ pub use live::RuleStatus;
 pub(crate) use live::set;
 pub(crate) use packet::Packet;
 pub use rule::*;
+pub use timeline::Moment;
 pub use vocabulary::{BadRule, Fault, Term, TermField, Vocabulary, check_rule, unknown};

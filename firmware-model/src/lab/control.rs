@@ -5,7 +5,7 @@ use std::any::Any;
 use super::Lab;
 use crate::contract::{Leak, Object, Violation};
 use crate::faults::{
-    self, BadRule, Effect, Emission, Fault, HeldStep, Holding, Packet, Rule, RuleStatus,
+    self, BadRule, Effect, Emission, Fault, HeldStep, Holding, Moment, Packet, Rule, RuleStatus,
 };
 use crate::hook::{Kind, Signal, Step};
 use crate::pci::{Interrupt, RegisterAccess};
@@ -44,9 +44,12 @@ impl Lab {
 
     /// Arms, disarms and sets off the rules that wait for this mark of a guest's.
     pub fn mark(&mut self, node: usize, name: &str) {
-        let (gate, now) = (&mut self.shared.gate, self.shared.clock.now());
-        gate.admit(now, node, &mut Signal::new(Kind::Mark, name));
-        gate.hear(now, name);
+        self.shared.gate.mark(self.shared.clock.now(), node, name);
+    }
+
+    /// Ends the stop for a rule.
+    pub fn go_on(&mut self) {
+        self.shared.gate.is_stopped = false;
     }
 
     pub fn held(&mut self) -> Vec<HeldStep> {
@@ -213,6 +216,10 @@ impl Lab {
             .flat_map(|function| function.card.counters().named());
         let timed = self.shared.timing.iter().flat_map(|it| it.counters(node));
         on_switch.into_iter().chain(own).chain(timed).collect()
+    }
+
+    pub fn timeline(&self) -> Vec<Moment> {
+        self.shared.gate.timeline.0.iter().cloned().collect()
     }
 
     pub fn violations(&self) -> &[Violation] {

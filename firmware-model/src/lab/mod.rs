@@ -40,6 +40,8 @@ pub struct Settings {
     pub direct_wqe: bool,
     /// `None` if steps cost no time.
     pub timing: Option<timing::Settings>,
+    /// Whether a rule that fires comes out as [`Output::Stop`].
+    pub stops_at_rules: bool,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             command_timeout: None,
             direct_wqe: false,
             timing: None,
+            stops_at_rules: false,
         }
     }
 }
@@ -80,6 +83,11 @@ pub enum Output {
         frame: Frame,
     },
     Traced(Vec<Record>),
+    /// A rule has fired. What it does waits for [`Lab::go_on`].
+    Stop {
+        node: usize,
+        rule: String,
+    },
 }
 
 /// Emulator gaps, and the allowance for log lines that a guest can cause.
@@ -162,7 +170,7 @@ impl Lab {
             told: Time::ZERO,
             shared: Shared {
                 timing: timing.map(|timing| Box::new(Timing::new(timing, settings.seed))),
-                gate: Gate::new(settings.seed, settings.trace),
+                gate: Gate::new(&settings),
                 settings,
                 subnet,
                 ..Shared::default()
@@ -450,6 +458,9 @@ impl Lab {
         let Shared { outputs, gate, .. } = &mut self.shared;
         if !gate.records.is_empty() {
             outputs.push(Output::Traced(std::mem::take(&mut gate.records)));
+        }
+        if let Some((node, rule)) = gate.stop.take() {
+            outputs.push(Output::Stop { node, rule });
         }
         outputs
     }

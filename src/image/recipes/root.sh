@@ -16,7 +16,7 @@ if [[ $architecture != amd64 ]]; then
   native=$PWD/work/native
   tree=$native unpack amd64 "" python3
 fi
-unpack "$architecture" "" "${packages[@]}"
+unpack "$architecture" "" "${packages[@]}" "${more_packages[@]}"
 
 # What the packages' own scripts would have done.
 step "configuring"

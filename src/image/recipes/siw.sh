@@ -5,19 +5,6 @@ more_packages=(linux-headers-amd64 linux-source make)
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 
-# Makes each program start through the tree's own loader, so that it runs on any host.
-wrap_programs() {
-  local libraries=$tree/usr/lib/x86_64-linux-gnu program
-  while IFS= read -r -d '' program; do
-    cmp --silent --bytes 4 "$program" "$libraries/libc.so.6" || continue
-    mv "$program" "$program.elf"
-    printf '#!/bin/sh\nexec %s --library-path %s %s "$@"\n' \
-      "$libraries/ld-linux-x86-64.so.2" "$libraries" "$program.elf" >"$program"
-    chmod +x "$program"
-  done < <(find "$tree"/usr/{bin,lib/gcc*,libexec*,lib/linux-kbuild-*} \
-    -type f -executable ! -name '*.so*' ! -name '*.elf' -print0)
-}
-
 add_modules() {
   step "building siw"
   local source=$tree/siw headers=$tree/usr/src/linux-headers-${1##*/}
@@ -33,7 +20,7 @@ add_modules() {
     -exec bash -c 'mv "$1" "${1%.real-*}"' - {} \;
   wrap_programs
   sed -i -E "s#( |=)/usr/src/#\1$tree/usr/src/#" "$headers/Makefile"
-  PATH=$tree/usr/bin:$PATH make -s -j "$(nproc)" -C "$headers" MAKE=make M="$source" \
+  TOOLCHAIN=$tree PATH=$tree/usr/bin:$PATH make -s -j "$(nproc)" -C "$headers" MAKE=make M="$source" \
     CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
   install -D -m 644 "$source/siw.ko" "$1/extra/siw.ko"
 }

@@ -1,15 +1,20 @@
 //! What a run found, as `report.json`, as `junit.xml` and as a summary for the terminal.
 
+mod html;
+pub mod stack;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
 use firmware_model::contract::{self, Leak};
-use firmware_model::faults::RuleStatus;
+use firmware_model::faults::{Moment, RuleStatus};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;
 
+pub use self::html::Logs;
+use self::stack::Stack;
 use crate::host::say;
 use crate::lab::{Lab, Waivers};
 use crate::qemu::Accelerator;
@@ -19,12 +24,15 @@ use crate::verdict::{Problem, Verdict};
 
 /// Raised when a field changes its meaning or goes away.
 const FORMAT_VERSION: u32 = 1;
+/// On the terminal, of the first stack trace.
+const FRAMES_SHOWN: usize = 12;
 
 #[derive(Serialize)]
 pub struct Report {
     format_version: u32,
     pub verdict: Verdict,
     pub problems: Vec<Problem>,
+    pub stacks: Vec<Stack>,
     pub gaps: Vec<Gap>,
     violations: Vec<Violation>,
     leaks: Vec<Leak>,
@@ -42,6 +50,8 @@ pub struct Report {
     pub marks: Vec<Mark>,
     /// The evidence files that reached their cap.
     pub cut: Vec<String>,
+    #[serde(skip)]
+    timeline: Vec<Moment>,
 }
 
 #[derive(Default, Serialize)]
@@ -55,6 +65,8 @@ pub struct Versions {
 pub struct Guest {
     model: &'static str,
     pub kernel: Option<String>,
+    /// If it is the user's own.
+    pub rdma_core: Option<String>,
     vcpus: u32,
     memory_mib: u32,
     pub boots: u32,
@@ -122,6 +134,7 @@ impl Report {
             format_version: FORMAT_VERSION,
             verdict: Verdict::Incomplete,
             problems: Vec::new(),
+            stacks: Vec::new(),
             gaps: Vec::new(),
             violations: Vec::new(),
             leaks: Vec::new(),
@@ -141,6 +154,7 @@ impl Report {
             guests: guests.collect(),
             marks: Vec::new(),
             cut: Vec::new(),
+            timeline: Vec::new(),
         }
     }
 
@@ -188,6 +202,7 @@ impl Report {
         }
         self.rules = [findings.removed_rules, findings.rules].concat();
         self.leaks = findings.leaks;
+        self.timeline = findings.timeline;
         self.cut.extend(findings.cut);
     }
 
@@ -236,6 +251,24 @@ impl Report {
         }
         for problem in &self.problems {
             say(problem);
+        }
+        if let Some(stack) = self
+            .stacks
+            .first()
+            .filter(|_| self.verdict == Verdict::GuestBug)
+        {
+            for frame in stack
+                .frames
+                .iter()
+                .filter(|it| !it.source.is_empty())
+                .take(FRAMES_SHOWN)
+            {
+                say(format!(
+                    "  {} {}",
+                    frame.function,
+                    frame.source.join(" in ")
+                ));
+            }
         }
         say(format!("{} ({:.1} s)", self.verdict, self.seconds));
     }
