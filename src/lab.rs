@@ -270,8 +270,8 @@ impl Lab {
         );
         self.guests.resize(count, self.guests[0].clone());
         ensure!(
-            !self.direct_wqe || self.models().contains(&Model::Hip09),
-            "the lab file asks for direct WQEs, which only hip09 has"
+            !self.direct_wqe || self.models().into_iter().any(Model::has_direct_wqe),
+            "the lab file asks for direct WQEs, which only hip09 and the ConnectX have"
         );
         self.check_cards()?;
         self.check_link_layer()?;

@@ -101,6 +101,10 @@ impl Model {
         }
     }
 
+    pub fn has_direct_wqe(self) -> bool {
+        matches!(self, Self::Hip09 | Self::Connectx5 | Self::Connectx5Ib)
+    }
+
     pub fn is_iwarp(self) -> bool {
         matches!(self, Self::X722 | Self::SoftIwarp)
     }

@@ -244,7 +244,8 @@ mod mlx5 {
         .with_inlen(input.len() as u32)
         .with_outlen(16)
         .with_input(*input.first_chunk().unwrap())
-        .with_in_ptr(MAILBOX);
+        .with_in_ptr(MAILBOX)
+        .signed();
         lab.memory(0).write(MAILBOX, &input[16..]).unwrap();
         lab.memory(0).write(QUEUE, &slot.0).unwrap();
         lab.write_bar(0, 0, CMD_DBELL, &1u32.to_be_bytes());
@@ -257,6 +258,19 @@ mod mlx5 {
         lab.write_bar(0, 0, 0x14, &(QUEUE as u32).to_be_bytes());
         command(&mut lab, ENABLE_HCA, &[], &[]);
         lab
+    }
+
+    #[test]
+    fn a_slot_with_a_wrong_signature_is_not_carried_out() {
+        let mut lab = connectx();
+        let slot = CmdLayout(lab.memory(0).read_array(QUEUE).unwrap());
+        assert_eq!(slot.status(), Delivery::OK);
+        let slot = slot.with_owned_by_card(true).signed();
+        let spoiled = slot.with_sig(!slot.sig());
+        lab.memory(0).write(QUEUE, &spoiled.0).unwrap();
+        lab.write_bar(0, 0, CMD_DBELL, &1u32.to_be_bytes());
+        let answer = CmdLayout(lab.memory(0).read_array(QUEUE).unwrap());
+        assert_eq!(answer.status(), Delivery::SIGNAT_ERR);
     }
 
     /// With a QP in error, whose ring of four blocks is never written, and `posted` in its record.

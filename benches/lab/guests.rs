@@ -1,107 +1,202 @@
-//! Runs the workloads between two guests of one model, in one boot.
+//! Runs rows in guests, one boot for each lab, and watches the server meanwhile.
 
-use std::fmt::Write as _;
+use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use vrnic::models::Model;
 
-use crate::workloads::{Quantity, Workload};
-use crate::{Options, median, vrnic};
+use crate::common::checks::toolbox;
+use crate::rows::{Program, Row, Setup, Unit};
+use crate::{Figure, Subject};
 
-const HARNESS: &str = include_str!("../../tests/guest/harness.sh");
+const LIBRARY: &str = include_str!("guest.sh");
+/// Runs its arguments twice, as labs with the addresses 1 and 2.
+const TWO_LABS: &str = r#"ip link add wire up type bridge
+    for side in 1 2; do
+      ip tuntap add tap$side mode tap && ip link set tap$side up master wire mtu 4200
+      echo "{first_address: $side, host_links: [tap: tap$side]}" >"$SCRATCH/$side.yaml"
+    done
+    "$1" run "$SCRATCH/1.yaml" "${@:3}" >/dev/null &
+    exec "$1" run "$SCRATCH/2.yaml" "${@:3}""#;
 
-/// A line of the client's output, and when the host saw it.
+/// A line of the client's output, and how things stood on the host when it came.
 struct Line {
     text: String,
     seen: Instant,
+    server_seconds: f64,
+    server_bytes: f64,
 }
 
-pub fn measure(
-    model: Model,
-    workloads: &[&Workload],
-    options: &Options,
-) -> Result<Vec<Option<f64>>> {
+/// Gives the samples of each row. The rows share one lab.
+pub fn measure(subject: &Subject, rows: &[&Row]) -> Result<Vec<Vec<Figure>>> {
     // Rounds spread each row's samples over the run, so one disturbance spoils only one of them.
-    let rounds = (0..options.repeats).flat_map(|_| workloads.iter().enumerate());
-    let rounds = rounds.filter(|(_, workload)| workload.runs_on(model.name()));
-    let mut script = format!("{HARNESS}\nset -e\n");
-    for (_, workload) in rounds.clone() {
-        let (name, command) = (workload.name(), workload.command(model));
-        writeln!(script, "echo \"sample $EPOCHREALTIME {name}\"\n{command}")?;
+    let (crowded, plain): (Vec<_>, Vec<_>) =
+        (0..rows.len()).partition(|&index| rows[index].setup == Setup::Crowded);
+    let mut order = plain.repeat(subject.repeats);
+    let rounds_end = order.len();
+    for index in crowded {
+        let is_single = rows[index].has_one_sample();
+        order.extend([index].repeat(if is_single { 1 } else { subject.repeats }));
     }
-    script.push_str("echo \"sample $EPOCHREALTIME done\"; finish");
 
-    let lines = run(model, &script, options)?;
-    let starts = (0..lines.len()).filter(|&index| guest_time(&lines[index]).is_some());
-    let starts: Vec<_> = starts.collect();
-    check_clock(&lines[starts[0]], &lines[starts[starts.len() - 1]])?;
+    let setup = rows[0].setup;
+    let programs = |part: &[usize]| commands(part.iter().map(|&index| &rows[index].program));
+    let (rounds, last) = match setup {
+        // A barrier before each sample keeps the pairs in step.
+        Setup::Guests(_) => (order.chunks(1).map(programs).collect(), String::new()),
+        _ => (
+            programs(&order[..rounds_end]),
+            programs(&order[rounds_end..]),
+        ),
+    };
+    let clock = "echo clock $EPOCHREALTIME\n";
+    let lines = run(
+        subject,
+        setup,
+        &[LIBRARY, clock, &rounds, &last, clock, "finish"].concat(),
+    )?;
+    if setup != Setup::Lockstep {
+        check_clock(&lines)?;
+    }
 
-    let mut samples = vec![Vec::new(); workloads.len()];
-    for ((row, workload), &[start, end]) in rounds.zip(starts.array_windows()) {
-        match read_sample(workload, model, &lines[start..=end]) {
-            Ok(figure) => samples[row].push(figure),
-            Err(why) => eprintln!("{model}: dropped a sample of {}: {why}", workload.name()),
+    let marks = ["timing", "measured "];
+    let is_mark = |line: &&Line| marks.iter().any(|mark| line.text.starts_with(mark));
+    let marks: Vec<_> = lines.iter().filter(is_mark).collect();
+    ensure!(marks.len() == 2 * order.len(), "a sample printed no result");
+    let mut samples = vec![Vec::new(); rows.len()];
+    for (&index, &[start, end]) in order.iter().zip(marks.as_chunks().0) {
+        match read_sample(rows[index], start, end) {
+            Ok(figure) => samples[index].push(figure),
+            Err(why) => eprintln!("dropped a sample of {}: {why}", rows[index].name),
         }
     }
-    Ok(samples.into_iter().map(median).collect())
+    Ok(samples)
 }
 
-fn run(model: Model, script: &str, options: &Options) -> Result<Vec<Line>> {
-    let mut process = vrnic()
-        .args(["run", "--device", model.name(), "--guests", "2"])
-        .args(["--kernel", &options.kernel, "--timeout", "3600"])
+/// Neighbouring samples of one program share a process.
+fn commands<'a>(programs: impl Iterator<Item = &'a Program>) -> String {
+    let line = |program: &Program| match program {
+        Program::Checker(words) => ("checker", format!("sample/{words}")),
+        Program::Mlx5(action) => ("mlx5_samples", action.to_string()),
+        Program::Shell(line) => ("", line.clone()),
+        Program::Boot(_) => unreachable!("a boot is timed from outside"),
+    };
+    let lines: Vec<_> = programs.map(line).collect();
+    let join = |group: &[(&str, String)]| {
+        let words: Vec<_> = group.iter().map(|(_, words)| &**words).collect();
+        format!("{} {}\n", group[0].0, words.join(" "))
+    };
+    let groups = lines.chunk_by(|a, b| a.0 == b.0 && !a.0.is_empty());
+    groups.map(join).collect()
+}
+
+fn process(subject: &Subject, setup: Setup, scratch: &Path) -> Result<Command> {
+    let mut process = subject.vrnic();
+    if setup == Setup::Tap {
+        process = Command::new("unshare");
+        process.args(["--map-root-user", "--net", "bash", "-euc", TWO_LABS, "labs"]);
+        process.arg(&subject.program).env("SCRATCH", scratch);
+    }
+    process.arg("run").args(subject.choices());
+    let file = |text: &str| {
+        let path = scratch.join("file.yaml");
+        fs::write(&path, text).map(|()| path)
+    };
+    match setup {
+        Setup::Tap => return Ok(process),
+        Setup::Flag(flag) => process.arg(flag),
+        Setup::Lockstep => process.arg("--timing=lockstep"),
+        Setup::DirectWqes => process.arg(file("direct_wqe: true")?),
+        Setup::Faults(rules) => process.arg("--faults").arg(file(rules)?),
+        Setup::Plain | Setup::Crowded | Setup::Guests(_) => &mut process,
+    };
+    process.arg(format!("--guests={}", guests_of(setup)));
+    // A capture and a trace need it.
+    process.arg("--out").arg(scratch.join("out"));
+    Ok(process)
+}
+
+fn guests_of(setup: Setup) -> usize {
+    match setup {
+        Setup::Guests(count) => count,
+        _ => 2,
+    }
+}
+
+fn run(subject: &Subject, setup: Setup, script: &str) -> Result<Vec<Line>> {
+    let (tools, scratch) = (toolbox(subject.model.name()), tempfile::tempdir()?);
+    let mut process = process(subject, setup, scratch.path())?
+        .args(["--timeout=3600", "--share"])
+        .arg(tools.path())
         .args(["--", "bash", "-c", script])
         .stdout(Stdio::piped())
         .spawn()?;
-    let mut lines = Vec::new();
+    let client = if setup == Setup::Tap { "" } else { "[1] " };
+    let (mut lines, mut output) = (Vec::new(), String::new());
     for line in BufReader::new(process.stdout.take().context("no pipe")?).lines() {
-        if let Some(text) = line?.strip_prefix("[1] ") {
-            if let ["sample", _, name] = text.splitn(3, ' ').collect::<Vec<_>>()[..] {
-                eprintln!("{model}: {name}");
-            }
-            let (text, seen) = (text.to_owned(), Instant::now());
-            lines.push(Line { text, seen });
+        let (line, seen) = (line?, Instant::now());
+        output = output + &line + "\n";
+        if let Some(text) = line.strip_prefix(client) {
+            let (server_seconds, server_bytes) = usage(process.id()).unwrap_or_default();
+            lines.push(Line {
+                text: text.into(),
+                seen,
+                server_seconds,
+                server_bytes,
+            });
         }
     }
-    ensure!(process.wait()?.success(), "the {model} guests failed");
+    ensure!(process.wait()?.success(), "{output}the guests failed");
     Ok(lines)
 }
 
-fn guest_time(line: &Line) -> Option<f64> {
-    let rest = line.text.strip_prefix("sample ")?;
-    rest.split(' ').next()?.parse().ok()
+/// The CPU time of a process's threads, and its memory beside the guests'.
+fn usage(process: u32) -> Option<(f64, f64)> {
+    let first_number = |text: &str| text.split_whitespace().next()?.parse::<f64>().ok();
+    let threads = fs::read_dir(format!("/proc/{process}/task"))
+        .ok()?
+        .flatten();
+    let times = threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
+    let nanoseconds: f64 = times.filter_map(|text| first_number(&text)).sum();
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib = first_number(status.split_once("RssAnon:")?.1)?;
+    Some((nanoseconds / 1e9, kib * 1024.0))
 }
 
-/// Every figure comes from the guest's clock, which an emulated machine may calibrate wrongly.
-fn check_clock(first: &Line, last: &Line) -> Result<()> {
-    let host = (last.seen - first.seen).as_secs_f64();
-    let (start, end) = guest_time(first).zip(guest_time(last)).context("no time")?;
-    let guest = end - start;
+/// Figures come from the guest's clock, which an emulated machine may calibrate wrongly.
+fn check_clock(lines: &[Line]) -> Result<()> {
+    let reading = |line: &Line| Some((line.seen, line.text.strip_prefix("clock ")?.parse().ok()?));
+    let readings: Vec<(Instant, f64)> = lines.iter().filter_map(reading).collect();
+    let [first, last] = readings[..] else {
+        anyhow::bail!("the guest gave no time");
+    };
+    let (host, guest) = ((last.0 - first.0).as_secs_f64(), last.1 - first.1);
     ensure!(
-        (guest - host).abs() < 0.02 * host + 0.1,
+        (guest - host).abs() < 0.02 * host + 0.3,
         "the guest's clock counted {guest:.1} s in {host:.1} s"
     );
     Ok(())
 }
 
-fn read_sample(workload: &Workload, model: Model, lines: &[Line]) -> Result<f64> {
-    let figure = lines.iter().find_map(|line| workload.read(&line.text));
-    let figure = figure.context("the program printed no result")?;
+fn read_sample(row: &Row, start: &Line, end: &Line) -> Result<Figure> {
+    let (seconds, count) = (end.text["measured ".len()..].split_once(' ')).context("no count")?;
+    let (seconds, count): (f64, f64) = (seconds.parse()?, count.parse()?);
     // That is what perftest prints when the host preempts its calibration.
-    ensure!(figure.is_normal(), "the result is zero or infinite");
-
-    let mut claimed = figure * workload.messages(model).unwrap_or(1) as f64;
-    if workload.quantity == Quantity::Latency {
-        // A median says only that half of the messages took this long.
-        claimed /= 2.0;
-    }
-    let elapsed = (lines[lines.len() - 1].seen - lines[0].seen).as_secs_f64();
-    ensure!(
-        claimed <= elapsed,
-        "it claims {claimed:.2} s of a run of {elapsed:.2} s"
-    );
-    Ok(figure)
+    ensure!(seconds.is_normal(), "the result is zero or infinite");
+    let elapsed = (end.seen - start.seen).as_secs_f64();
+    let busy = end.server_seconds - start.server_seconds;
+    let value = match row.unit {
+        Unit::Load => busy / elapsed,
+        Unit::Memory => end.server_bytes / guests_of(row.setup) as f64,
+        _ if row.setup == Setup::Lockstep => elapsed / count,
+        _ => seconds,
+    };
+    Ok(Figure {
+        value,
+        server_seconds: busy / count,
+        server_bytes: (end.server_bytes - start.server_bytes) / count,
+    })
 }

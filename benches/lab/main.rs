@@ -2,19 +2,26 @@
 //! docs/performance.md has the method.
 
 mod boot;
+#[path = "../../tests/common/mod.rs"]
+mod common;
 mod guests;
 mod memcpy;
+mod plot;
+mod revision;
+mod rows;
 mod table;
-mod workloads;
+mod targets;
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use vrnic::models::Model;
 
-use table::Column;
-use workloads::WORKLOADS;
+use rows::{Program, Row, Setup};
+use table::{Column, Table};
 
 #[derive(Parser)]
 #[command(bin_name = "./dev bench")]
@@ -26,8 +33,14 @@ struct Options {
     #[arg(long, default_value = "6.12")]
     kernel: String,
     /// How many samples each median has
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
+    /// Also build this git revision, and measure each card on it too
+    #[arg(long, value_name = "REVISION")]
+    against: Option<String>,
+    /// Leave out the rows with this in their name
+    #[arg(long, value_name = "TEXT")]
+    without: Vec<String>,
     /// Measure only the rows with one of these in their name, such as "RC write" or "boot"
     rows: Vec<String>,
     /// Cargo passes this.
@@ -36,59 +49,130 @@ struct Options {
 }
 
 impl Options {
-    fn wants(&self, row: &str) -> bool {
-        self.rows.is_empty() || self.rows.iter().any(|part| row.contains(part))
+    fn wants(&self, row: &Row) -> bool {
+        let names = |parts: &[String]| parts.iter().any(|part| row.name.contains(part));
+        (self.rows.is_empty() || names(&self.rows)) && !names(&self.without)
+    }
+}
+
+/// One model on one build of vrnic.
+struct Subject {
+    program: PathBuf,
+    model: Model,
+    kernel: String,
+    repeats: usize,
+}
+
+impl Subject {
+    fn vrnic(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.stdin(Stdio::null()).stderr(Stdio::inherit());
+        command
     }
 
-    fn models(&self) -> impl Iterator<Item = Model> {
-        let all = Model::ALL.iter().copied();
-        let is_usual = |model| self.model.is_empty() && model != Model::SoftIwarp;
-        all.filter(move |&model| is_usual(model) || self.model.contains(&model))
+    fn choices(&self) -> [&str; 4] {
+        ["--device", self.model.name(), "--kernel", &self.kernel]
     }
+
+    /// The median of each row that fits the model.
+    fn measure(&self, rows: &[Row], is_first_card: bool) -> Result<Vec<Option<Figure>>> {
+        let lab_of = |index: usize| match (&rows[index].program, rows[index].setup) {
+            (&Program::Boot(guests), _) => Err(guests),
+            (_, Setup::Crowded) => Ok(Setup::Plain),
+            (_, setup) => Ok(setup),
+        };
+        let mut left: Vec<_> = (0..rows.len()).collect();
+        left.retain(|&index| rows[index].runs_on(self.model, is_first_card));
+        let mut figures = vec![None; rows.len()];
+        while let Some(&first) = left.first() {
+            let together = left.extract_if(.., |&mut index| lab_of(index) == lab_of(first));
+            let together: Vec<_> = together.collect();
+            let (name, count) = (&rows[first].name, together.len());
+            eprintln!("{}: {count} rows from \"{name}\" on", self.model);
+            let samples = match lab_of(first) {
+                Err(guests) => vec![boot::measure(self, guests)?],
+                Ok(_) => {
+                    guests::measure(self, &Vec::from_iter(together.iter().map(|&it| &rows[it])))?
+                }
+            };
+            for (index, samples) in together.into_iter().zip(samples) {
+                figures[index] = median(samples);
+            }
+        }
+        Ok(figures)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Figure {
+    /// See [`rows::Unit`].
+    value: f64,
+    /// What each operation cost the server.
+    server_seconds: f64,
+    server_bytes: f64,
+}
+
+impl From<f64> for Figure {
+    fn from(value: f64) -> Self {
+        Self {
+            value,
+            ..Self::default()
+        }
+    }
+}
+
+/// Of an even number, the slower of the middle two.
+fn median(mut samples: Vec<Figure>) -> Option<Figure> {
+    samples.sort_by(|a, b| a.value.total_cmp(&b.value));
+    samples.get(samples.len() / 2).copied()
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let workloads = WORKLOADS.iter().filter(|it| options.wants(&it.name()));
-    let workloads: Vec<_> = workloads.collect();
-    ensure!(
-        !workloads.is_empty() || options.wants("boot"),
-        "no row has such a name"
-    );
+    let mut rows = rows::all();
+    rows.retain(|row| options.wants(row));
+    ensure!(!rows.is_empty(), "no row has such a name");
+    let mut models = options.model.clone();
+    if models.is_empty() {
+        models.extend(Model::ALL.iter().filter(|&&it| it != Model::SoftIwarp));
+    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
+    fs::create_dir_all(&folder)?;
+    let mut builds = vec![(None, PathBuf::from(env!("CARGO_BIN_EXE_vrnic")))];
+    if let Some(name) = &options.against {
+        builds.push((Some(name.clone()), revision::build(name, &folder)?));
+    }
 
-    if !workloads.is_empty() {
-        let memcpy = Column {
-            name: "host memcpy",
-            figures: memcpy::measure(&workloads, &options)?,
-        };
-        let (mut cards, mut baseline) = (Vec::new(), None);
-        for model in options.models() {
-            let column = Column {
-                name: model.name(),
-                figures: guests::measure(model, &workloads, &options)?,
+    let repeats = options.repeats.into();
+    let mut table = Table {
+        memcpy: memcpy::measure(&rows, repeats)?,
+        columns: Vec::new(),
+        rows,
+    };
+    let first_card = models.iter().copied().find(|model| model.is_card());
+    for model in models {
+        for (revision, program) in builds.iter().cloned() {
+            let subject = Subject {
+                program,
+                model,
+                kernel: options.kernel.clone(),
+                repeats,
             };
-            if model == Model::SoftRoce {
-                baseline = Some(column);
-            } else {
-                cards.push(column);
-            }
+            table.columns.push(Column {
+                figures: subject.measure(&table.rows, first_card == Some(model))?,
+                model,
+                revision,
+            });
+            // A later failure then loses nothing.
+            fs::write(folder.join("table.md"), report(&table))?;
         }
-        table::print(&workloads, &memcpy, baseline.as_ref(), &cards);
     }
-    if options.wants("boot") {
-        boot::compare(&options)?;
-    }
+    println!("\n{}", report(&table));
+    plot::draw_all(&table, &folder)?;
+    eprintln!("the table and its plots are in {}", folder.display());
     Ok(())
 }
 
-fn vrnic() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_vrnic"));
-    command.stdin(Stdio::null()).stderr(Stdio::inherit());
-    command
-}
-
-fn median(mut samples: Vec<f64>) -> Option<f64> {
-    samples.sort_by(f64::total_cmp);
-    let below = samples.get(samples.len().checked_sub(1)? / 2)?;
-    Some(below.midpoint(samples[samples.len() / 2]))
+fn report(table: &Table) -> String {
+    format!("{}\n{}", table.figures(), targets::judge(table))
 }

@@ -8,34 +8,35 @@ use anyhow::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory};
 
-use crate::workloads::{Quantity, Workload};
-use crate::{Options, median};
+use crate::rows::{MIB, Program, Row, Setup, Unit};
+use crate::{Figure, median};
 
 const SAMPLE_TIME: Duration = Duration::from_millis(200);
-/// Copies between two looks at the clock, which costs more than a small copy.
-const BATCH: u32 = 256;
 
-pub fn measure(workloads: &[&Workload], options: &Options) -> Result<Vec<Option<f64>>> {
-    let row = |workload: &&Workload| {
-        if workload.quantity == Quantity::Latency {
-            return Ok(None);
+/// For the rows of plain RDMA bandwidth.
+pub fn measure(rows: &[Row], repeats: usize) -> Result<Vec<Option<Figure>>> {
+    let figure = |row: &Row| match (row.unit, row.setup, &row.program) {
+        (Unit::Bandwidth(size), Setup::Plain, Program::Checker(_)) => {
+            let samples = (0..repeats).map(|_| seconds_per_copy(size).map(Figure::from));
+            samples.collect::<Result<_>>().map(median)
         }
-        let samples = (0..options.repeats).map(|_| seconds_per_copy(workload.size));
-        samples.collect::<Result<_>>().map(median)
+        _ => Ok(None),
     };
-    workloads.iter().map(row).collect()
+    rows.iter().map(figure).collect()
 }
 
-/// Like perftest, it moves the same buffer again and again.
+/// Like the guests, it moves the same buffer again and again.
 fn seconds_per_copy(size: usize) -> Result<f64> {
     let (source, destination) = (memory_file(size)?, memory_file(size)?);
     let (source, destination) = (source.as_volatile_slice(), destination.as_volatile_slice());
+    // A look at the clock costs more than a small copy.
+    let batch = (MIB / size).max(1) as u32;
     let (started, mut copies) = (Instant::now(), 0);
     while started.elapsed() < SAMPLE_TIME {
-        for _ in 0..BATCH {
+        for _ in 0..batch {
             black_box(source).copy_to_volatile_slice(black_box(destination));
         }
-        copies += BATCH;
+        copies += batch;
     }
     Ok(started.elapsed().as_secs_f64() / f64::from(copies))
 }

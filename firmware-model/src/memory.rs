@@ -97,7 +97,7 @@ impl Mapping {
 }
 
 /// Where a card finds memory of its own, which is on no bus.
-pub const CARD_MEMORY: Range<u64> = 1 << 60..(1 << 60) + (1 << 20);
+pub const CARD_MEMORY: Range<u64> = 1 << 60..(1 << 60) + (8 << 20);
 
 #[derive(Default)]
 pub struct GuestMemory {

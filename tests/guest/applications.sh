@@ -94,5 +94,7 @@ forward_frames() {
 
 dpdk() { check 'testpmd forwards' forward_frames; }
 
+moderation() { check 'CQ moderation holds events back' same ./verbs-check longest-moderation; }
+
 "$1"
 finish

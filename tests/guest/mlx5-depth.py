@@ -3,7 +3,6 @@
 
 import ctypes
 import mmap
-import os
 import random
 import re
 import signal
@@ -11,82 +10,40 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 
 import pyverbs.enums as e
 import pyverbs.providers.mlx5.mlx5_enums as dv
-from pyverbs.addr import AH, AHAttr, GlobalRoute
-from pyverbs.cq import CQ
+from mlx5_rig import (
+    ACCESS,
+    APPLICATION_TAG,
+    BLOCK,
+    EAGER,
+    FIN,
+    FIRST_REFERENCE_TAG,
+    RENDEZVOUS,
+    TagRig,
+    arm_migration,
+    complete,
+    connected_pair,
+    context,
+    cq,
+    migrate,
+    next_event,
+    paged_region,
+    path_to_self,
+    pd,
+    post,
+    raw_qp,
+    set_rate,
+    signed_key,
+    t10_dif,
+    whole,
+)
+from pyverbs.addr import AH, AHAttr
 from pyverbs.mr import MR
-from pyverbs.pd import PD
-from pyverbs.providers.mlx5 import mlx5dv, mlx5dv_mkey
-from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr, QPInitAttrEx
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
-
-ACCESS = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ
-BLOCK = 512
-APPLICATION_TAG, FIRST_REFERENCE_TAG = 0x1234, 700
-
-context = mlx5dv.Mlx5Context(mlx5dv.Mlx5DVContextAttr(), name=os.environ["VRNIC_DEV"])
-pd, cq = PD(context), CQ(context, 16)
-
-
-def path_to_self():
-    if "VRNIC_LID" in os.environ:
-        return AHAttr(dlid=context.query_port(1).lid)
-    index = int(os.environ["VRNIC_GID"])
-    route = GlobalRoute(dgid=context.query_gid(1, index), sgid_index=index)
-    return AHAttr(is_global=1, gr=route)
-
-
-def connected_pair():
-    init = QPInitAttrEx(
-        qp_type=e.IBV_QPT_RC,
-        pd=pd,
-        scq=cq,
-        rcq=cq,
-        cap=QPCap(max_send_wr=8, max_inline_data=512),
-        send_ops_flags=e.IBV_QP_EX_WITH_SEND,
-        comp_mask=e.IBV_QP_INIT_ATTR_PD | e.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-    )
-    extras = mlx5dv.Mlx5DVQPInitAttr(
-        comp_mask=dv.MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
-        send_ops_flags=dv.MLX5DV_QP_EX_WITH_MKEY_CONFIGURE,
-    )
-    pair = [mlx5dv.Mlx5QP(context, init, extras) for _ in range(2)]
-    for qp, peer in zip(pair, reversed(pair)):
-        attr = QPAttr(port_num=1, path_mtu=e.IBV_MTU_1024)
-        attr.ah_attr, attr.dest_qp_num = path_to_self(), peer.qp_num
-        attr.qp_access_flags = ACCESS
-        attr.max_rd_atomic = attr.max_dest_rd_atomic = 1
-        attr.timeout, attr.retry_cnt = 14, 7
-        attr.min_rnr_timer, attr.rnr_retry = 12, 7
-        qp.to_rts(attr)
-    return pair
-
-
-def complete(count=1):
-    while count:
-        found, completions = cq.poll(1)
-        assert all(it.status == e.IBV_WC_SUCCESS for it in completions), completions[0]
-        count -= found
-
-
-def whole(region):
-    return SGE(region.buf, region.length, region.lkey)
-
-
-def post(qp, opcode, local, remote=None):
-    request = SendWR(opcode=opcode, num_sge=1, sg=[local])
-    if remote:
-        request.set_wr_rdma(remote.rkey, remote.buf)
-    qp.post_send(request)
-
-
-def paged_region(size):
-    """Shared memory keeps its bytes while its pages are unmapped."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_SHARED)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    return memory, MR(pd, size, ACCESS | e.IBV_ACCESS_ON_DEMAND, address=address)
 
 
 def pages_dropped():
@@ -136,33 +93,6 @@ def t10_crc(block):
     return crc
 
 
-def checking_key(qp, region):
-    """A key that checks and strips the T10-DIF tuples that `region` has."""
-    flags = dv.MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT
-    flags |= dv.MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE
-    key = mlx5dv_mkey.Mlx5Mkey(pd, flags, 1)
-    tags = mlx5dv_mkey.Mlx5SigT10Dif(
-        bg_type=dv.MLX5DV_SIG_T10DIF_CRC,
-        app_tag=APPLICATION_TAG,
-        ref_tag=FIRST_REFERENCE_TAG,
-        flags=dv.MLX5DV_SIG_T10DIF_FLAG_REF_REMAP,
-    )
-    domain = mlx5dv_mkey.Mlx5SigBlockDomain(
-        sig_type=dv.MLX5DV_SIG_TYPE_T10DIF,
-        dif=tags,
-        block_size=dv.MLX5DV_BLOCK_SIZE_512,
-    )
-    qp.wr_start()
-    qp.wr_flags = e.IBV_SEND_SIGNALED | e.IBV_SEND_INLINE
-    qp.wr_mkey_configure(key, 3, mlx5dv_mkey.Mlx5MkeyConfAttr())
-    qp.wr_set_mkey_access_flags(e.IBV_ACCESS_LOCAL_WRITE)
-    qp.wr_set_mkey_layout_list([whole(region)])
-    qp.wr_set_mkey_sig_block(mlx5dv_mkey.Mlx5SigBlockAttr(mem=domain, check_mask=0xFF))
-    qp.wr_complete()
-    complete()
-    return key
-
-
 def bad_blocks():
     near, _far = connected_pair()
     blocks = [random.randbytes(BLOCK) for _ in range(8)]
@@ -174,7 +104,7 @@ def bad_blocks():
 
     def send(data):
         ctypes.memmove(source.buf, bytes(data), len(data))
-        key = checking_key(near, source)
+        key = signed_key(near, source, t10_dif())
         post(near, e.IBV_WR_RDMA_WRITE, SGE(0, target.length, key.lkey), target)
         complete()
         return key.mkey_check()
@@ -195,12 +125,6 @@ def bad_blocks():
         assert found == (kind, index * (BLOCK + 8)), (index, found)
 
 
-def next_event():
-    event = context.get_async_event()
-    event.ack()
-    return event.event_type
-
-
 def path_migration():
     source, target = MR(pd, 4096, ACCESS), MR(pd, 4096, ACCESS)
 
@@ -213,15 +137,10 @@ def path_migration():
 
     def migrate_one_end(far_path):
         near, far = connected_pair()
-        attr = QPAttr(qp_state=e.IBV_QPS_RTS)
-        attr.alt_port_num, attr.alt_timeout = 1, 14
-        attr.path_mig_state = e.IBV_MIG_REARM
-        for qp, attr.alt_ah_attr in (near, path_to_self()), (far, far_path):
-            qp.modify(attr, e.IBV_QP_ALT_PATH | e.IBV_QP_PATH_MIG_STATE)
+        arm_migration(near, path_to_self())
+        arm_migration(far, far_path)
         assert states_after_a_write(near, far) == {e.IBV_MIG_ARMED}
-        attr.path_mig_state = e.IBV_MIG_MIGRATED
-        near.modify(attr, e.IBV_QP_PATH_MIG_STATE)
-        assert next_event() == e.IBV_EVENT_PATH_MIG
+        migrate(near)
         return near, far
 
     near, far = migrate_one_end(path_to_self())
@@ -233,18 +152,69 @@ def path_migration():
     assert next_event() == e.IBV_EVENT_PATH_MIG_ERR
 
 
-def wrong_qkey():
-    qp = QP(pd, QPInitAttr(e.IBV_QPT_UD, scq=cq, rcq=cq, cap=QPCap()))
-    attr = QPAttr(port_num=1)
-    attr.qkey = 1
-    qp.to_rts(attr)
+def wrong_keys():
+    """The port's second P_Key is blank, so it matches none."""
     region, address = MR(pd, 64, ACCESS), AH(pd, attr=path_to_self())
-    request = SendWR(num_sge=1, sg=[whole(region)])
-    request.set_wr_ud(address, qp.qp_num, 2)
-    for count in range(3):
-        assert context.query_port(1).qkey_viol_cntr == count
+    good, blank = (
+        QP(pd, QPInitAttr(e.IBV_QPT_UD, scq=cq, rcq=cq, cap=QPCap())) for _ in "12"
+    )
+    for index, qp in enumerate([good, blank]):
+        attr = QPAttr(port_num=1)
+        attr.qkey, attr.pkey_index = 1, index
+        qp.to_rts(attr)
+
+    def violations_after(qp, qkey):
+        request = SendWR(num_sge=1, sg=[whole(region)])
+        request.set_wr_ud(address, good.qp_num, qkey)
         qp.post_send(request)
         complete()
+        port = context.query_port(1)
+        return port.qkey_viol_cntr, port.bad_pkey_cntr
+
+    assert violations_after(good, 2) == (1, 0)
+    assert violations_after(blank, 1) == (1, 1)
+    assert violations_after(good, 2) == (2, 1)
+
+
+def pacing():
+    frames, size, kbps = 16, 1000, 128
+    qp, frame = raw_qp(), MR(pd, size, ACCESS)
+
+    def seconds_at(rate):
+        set_rate(qp, rate)
+        started = time.monotonic()
+        for _ in range(frames):
+            post(qp, e.IBV_WR_SEND, whole(frame))
+        complete(frames)
+        return time.monotonic() - started
+
+    # A busy host can only make it slower.
+    assert seconds_at(kbps) > 0.99 * (frames - 1) * size * 8 / (kbps * 1000)
+    seconds_at(0)
+
+
+def tags():
+    rig = TagRig(100_000)
+    whole_match = e.IBV_WC_TM_MATCH | e.IBV_WC_TM_DATA_VALID
+
+    rig.add(1)
+    assert rig.send(EAGER, 0x501, rig.data) == (1, 0, whole_match) and rig.has_data()
+
+    rig.rendezvous(2)
+    assert rig.has_data() and rig.spare.read(16, 0) == struct.pack(">B3xIQ", FIN, 77, 2)
+
+    rig.add(3, length=64)
+    assert rig.send(RENDEZVOUS, 3, rig.offer)[:2] == (3, e.IBV_WC_TM_RNDV_INCOMPLETE)
+    assert rig.target.read(16, 16) == rig.offer
+
+    assert rig.operate(e.IBV_WR_TAG_DEL, handle=rig.add(4)[0])[1:] == (0, 0)
+    assert rig.send(EAGER, 4) == (999, 0, 0)
+
+    # Until software has counted that unexpected message, new tags match nothing.
+    assert rig.add(5)[1:] == (0, e.IBV_WC_TM_SYNC_REQ)
+    assert rig.send(EAGER, 5) == (999, 0, 0)
+    rig.operate(e.IBV_WR_TAG_SYNC, unexpected=2)
+    assert rig.send(EAGER, 5) == (5, 0, whole_match)
 
 
 signal.alarm(120)

@@ -10,8 +10,9 @@ use firmware_model::memory::CARD_MEMORY;
 use crate::defs::*;
 use crate::registers::BAR_SIZE;
 
+pub const WINDOW_SIZE: u64 = 1 << 20;
 /// Where the driver places allocations, each on pages of its own.
-pub const WINDOW: Range<u64> = BAR_SIZE - (CARD_MEMORY.end - CARD_MEMORY.start)..BAR_SIZE;
+pub const WINDOW: Range<u64> = BAR_SIZE - WINDOW_SIZE..BAR_SIZE;
 /// The most that can be allocated in all.
 pub const SIZE: u32 = 128 << 10;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use firmware_model::Context;
 use firmware_model::contract::{Check, Id};
+use firmware_model::layout::zero_extended;
 use firmware_model::pci::{Bar, Express, Identity, Msix, Named, Register, RegisterMap};
 
 use crate::defs::{CqDoorbell, CtrlSeg, DoorbellLatch, EqDoorbell, read_dwords};
@@ -143,6 +144,8 @@ pub struct InitSegment {
     pub health: Health,
     nic_state: u32,
     latch: DoorbellLatch,
+    /// The start of a BlueFlame copy, if more follows.
+    last_doorbell: [u8; 8],
 }
 
 impl Default for InitSegment {
@@ -154,6 +157,7 @@ impl Default for InitSegment {
             health: Health::default(),
             nic_state: NIC_DISABLED,
             latch: DoorbellLatch::default(),
+            last_doorbell: [0; 8],
         }
     }
 }
@@ -262,6 +266,7 @@ impl ConnectX {
                 .eqs
                 .update(cx, uar, EqDoorbell::read(data), offset == EQ_ARM),
             SEND_DOORBELLS.. if offset.is_multiple_of(BLUEFLAME_HALF) => {
+                self.segment.last_doorbell = zero_extended(data);
                 let number = CtrlSeg::read(data).qpn();
                 if hca
                     .qps
@@ -271,6 +276,12 @@ impl ConnectX {
                     return self.engine.ring(cx, hca, number);
                 }
                 hca.ring_sq(cx, uar, number)
+            }
+            SEND_DOORBELLS.. if offset % BLUEFLAME_HALF == 8 => {
+                let ctrl =
+                    CtrlSeg::read([self.segment.last_doorbell, zero_extended(data)].as_flattened());
+                hca.take_blueflame(cx, uar, ctrl);
+                true
             }
             // The rest of a BlueFlame copy, which is in the ring too.
             SEND_DOORBELLS.. => true,

@@ -39,6 +39,7 @@ pub use work::*;
 
 use crate::Context;
 use crate::keys::Keys;
+use crate::payload::Payload;
 use crate::table::Table;
 use crate::trace::{Reading, Readings, readings, text};
 use qp::Active;
@@ -62,6 +63,17 @@ pub trait Adapter {
         qp: u32,
         shared: Option<u32>,
     ) -> Option<ReceiveRequest>;
+    /// The same for a send that starts with `message`, by which a card may pick the request.
+    #[inline]
+    fn receive_for(
+        &mut self,
+        cx: &mut Context,
+        qp: u32,
+        shared: Option<u32>,
+        _message: &Payload,
+    ) -> Option<ReceiveRequest> {
+        self.next_receive(cx, qp, shared)
+    }
     /// The protection domain of an XRC shared receive queue, if it is in `domain`.
     fn xrc_queue_pd(&mut self, queue: u32, domain: u32) -> Option<u32>;
     /// Carries out an [`Operation::Local`]. Every earlier request of the QP has completed.
@@ -96,6 +108,7 @@ pub trait Adapter {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 enum Job {
+    Ring,
     Send,
     AckTimeout,
     Respond,
@@ -124,15 +137,20 @@ impl Task {
 
 /// Ends a QP for a fault that the card found itself, such as an overrun completion queue.
 pub fn fail_later(cx: &mut Context, qp: u32) {
-    end_later(cx, qp, Job::Fatal);
+    run_later(cx, qp, Job::Fatal);
 }
 
 /// Ends a QP whose completion a rule has failed. That completion says why, so there is no event.
 pub fn flush_later(cx: &mut Context, qp: u32) {
-    end_later(cx, qp, Job::Error);
+    run_later(cx, qp, Job::Error);
 }
 
-fn end_later(cx: &mut Context, qp: u32, job: Job) {
+/// Tells a QP of a send request that the card has made by itself.
+pub fn ring_later(cx: &mut Context, qp: u32) {
+    run_later(cx, qp, Job::Ring);
+}
+
+fn run_later(cx: &mut Context, qp: u32, job: Job) {
     cx.schedule(cx.now(), crate::clock::Task::Transport(Task { qp, job }));
 }
 

@@ -127,7 +127,7 @@ impl<A: Adapter> Active<'_, '_, A> {
     }
 
     fn place_send(&mut self, train: &Train, extra: Extra, mut placed: u32) -> Result<(), Refusal> {
-        let (header, len) = (&train.header, train.payload.len());
+        let (header, mut data) = (&train.header, train.payload.reader());
         let remote_claim = self.remote_claim(header, Access::empty())?;
         let receive = Self::usable_receive(&self.qp.responder.receive)?;
         let claim = Claim {
@@ -140,6 +140,11 @@ impl<A: Adapter> Active<'_, '_, A> {
             |offset: u32, data| keys.scatter(memory, claim, &receive.segments, offset.into(), data);
 
         let mut buffer = [0; 64];
+        if header.first {
+            let skipped = data.remaining().min(receive.skipped.into());
+            data.read(&mut buffer[..skipped]);
+        }
+        let len = data.remaining();
         let inline_limit = room
             .min(receive.inline_limit.into())
             .min(buffer.len() as u64) as usize;
@@ -163,12 +168,12 @@ impl<A: Adapter> Active<'_, '_, A> {
             let result = routing_header
                 .as_ref()
                 .map_or(Ok(()), |header| scatter(0, Reader::of_bytes(header)));
-            result.and_then(|()| place(placed, train.payload.reader()))
+            result.and_then(|()| place(placed, data))
         } else if is_inline {
-            train.payload.reader().read(&mut buffer[..len]);
+            data.read(&mut buffer[..len]);
             Ok(())
         } else {
-            place(placed, train.payload.reader())
+            place(placed, data)
         };
         result.map_err(|error| {
             if self.awaits_receive_pages(error) {

@@ -245,6 +245,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             ..
         } = self.qp;
         match job {
+            Job::Ring => self.wake_sender(),
             Job::Send if requester.step.expired(self.cx, task) => self.send(),
             Job::AckTimeout if requester.ack_timer.expired(self.cx, task) => self.time_out(),
             Job::Respond if responder.step.expired(self.cx, task) => self.respond(),

@@ -13,6 +13,7 @@ use super::{Adapter, Counter, Extra, Job, QpEvent, ReceiveRequest, Status};
 use crate::backlog::Backlog;
 use crate::clock::Timer;
 use crate::keys::Access;
+use crate::payload::Payload;
 
 /// Posting a receive may ring no doorbell, so a QP in error looks for new ones, ever less often.
 const FLUSH_POLL: std::ops::Range<Duration> =
@@ -67,9 +68,7 @@ impl<A: Adapter> Active<'_, '_, A> {
     #[inline]
     pub fn receive_request(&mut self, mut train: Train) {
         self.serve_backlog();
-        if self.qp.responder.backlog.front().is_none()
-            && !self.must_wait(&train.header, train.packets)
-        {
+        if self.qp.responder.backlog.front().is_none() && !self.must_wait(&train) {
             return self.serve(train);
         }
         train.payload.detach();
@@ -79,10 +78,8 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     #[inline]
     pub fn serve_backlog(&mut self) {
-        while let Some(&Train {
-            header, packets, ..
-        }) = self.qp.responder.backlog.front()
-            && !self.must_wait(&header, packets)
+        while let Some(next) = self.qp.responder.backlog.front().cloned()
+            && !self.must_wait(&next)
             && let Some(train) = self.qp.responder.backlog.pop()
         {
             self.serve(train);
@@ -91,7 +88,8 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     /// Takes a receive request if the train will need one, and says whether to wait for it.
     #[inline]
-    fn must_wait(&mut self, header: &Header, packets: u32) -> bool {
+    fn must_wait(&mut self, train: &Train) -> bool {
+        let (header, packets) = (&train.header, train.packets);
         let (responder, queue) = (&self.qp.responder, self.qp.attributes.receive_queue);
         let consumes_receive = match header.body {
             Body::Send(_) => header.first,
@@ -111,20 +109,17 @@ impl<A: Adapter> Active<'_, '_, A> {
             }
             ReceiveQueue::XrcDomain(_) | ReceiveQueue::None => return false,
         };
-        let task = self.task(Job::Backlog);
-        self.qp.responder.receive = self.take_receive(shared);
+        let (task, owner) = (self.task(Job::Backlog), self.owner());
+        let message = match header.body {
+            Body::Send(_) => &train.payload,
+            _ => &Payload::default(),
+        };
+        let request = self.adapter.receive_for(self.cx, owner, shared, message);
+        self.qp.responder.receive = request.and_then(|it| it.admit(self.cx, owner));
         let Responder {
             receive, backlog, ..
         } = &mut self.qp.responder;
         backlog.must_wait(self.cx, receive.is_some(), task)
-    }
-
-    #[inline]
-    fn take_receive(&mut self, shared: Option<u32>) -> Option<ReceiveRequest> {
-        let owner = self.owner();
-        self.adapter
-            .next_receive(self.cx, owner, shared)?
-            .admit(self.cx, owner)
     }
 
     fn serve(&mut self, train: Train) {
@@ -294,7 +289,8 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     pub fn flush_receives(&mut self) {
         for _ in 0..FLUSH_BATCH {
-            let Some(request) = self.take_receive(None) else {
+            let request = self.adapter.next_receive(self.cx, self.number, None);
+            let Some(request) = request.and_then(|it| it.admit(self.cx, self.number)) else {
                 let interval = &mut self.qp.responder.flush_interval;
                 *interval = (*interval * 2).clamp(FLUSH_POLL.start, FLUSH_POLL.end);
                 return self.wake(Job::FlushReceives, self.qp.responder.flush_interval);

@@ -140,6 +140,8 @@ pub struct ReceiveRequest {
     pub segments: Segments,
     /// A one-packet send of at most this many bytes goes into [`Received::inline`] instead.
     pub inline_limit: u8,
+    /// This many bytes of a send's first packet are for the card, and are neither placed nor counted.
+    pub skipped: u8,
     /// A rule has decided that it fails.
     pub failure: Option<Status>,
 }

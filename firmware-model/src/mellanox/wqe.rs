@@ -25,6 +25,7 @@ codes! {
         ATOMIC_MASKED_FA = 0x15,
         SET_PSV = 0x20,
         UMR = 0x25,
+        TAG_MATCHING = 0x28,
     }
 }
 

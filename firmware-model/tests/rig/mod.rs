@@ -373,6 +373,7 @@ impl Rig {
             pd: 0,
             segments,
             inline_limit: 0,
+            skipped: 0,
             failure: None,
         });
     }

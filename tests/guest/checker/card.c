@@ -39,17 +39,26 @@ struct ibv_ah_attr path_to(const struct address *address) {
     };
 }
 
+static int depth_of(const struct end *end) {
+    return end->depth ? end->depth : QUEUE_DEPTH;
+}
+
+// A datagram's GRH takes one more piece.
+static int receive_pieces(const struct end *end) {
+    return end->pieces ? end->pieces : card.max_pieces + !card.is_iwarp;
+}
+
 void create_end(struct end *end) {
-    int depth = end->depth ? end->depth : QUEUE_DEPTH;
-    int entries = end->cq_entries ? end->cq_entries : 2 * depth;
+    int entries = end->cq_entries ? end->cq_entries : 2 * depth_of(end);
     REQUIRE(end->channel = ibv_create_comp_channel(card.context));
     REQUIRE(end->cq = ibv_create_cq(card.context, entries, NULL, end->channel, 0));
-    // A datagram's GRH takes one more piece.
-    int receive_pieces = end->pieces ? end->pieces : card.max_pieces + !card.is_iwarp;
-    if (end->uses_srq) {
-        struct ibv_srq_init_attr srq = {.attr = {.max_wr = depth, .max_sge = receive_pieces}};
-        REQUIRE(end->srq = ibv_create_srq(card.pd, &srq));
-    }
+    struct ibv_srq_init_attr srq = {.attr = {depth_of(end), receive_pieces(end)}};
+    REQUIRE(!end->uses_srq || (end->srq = ibv_create_srq(card.pd, &srq)));
+    create_qp(end);
+}
+
+void create_qp(struct end *end) {
+    int depth = depth_of(end);
     struct ibv_qp_init_attr qp = {
         .qp_type = end->type,
         .send_cq = end->cq,
@@ -59,7 +68,7 @@ void create_end(struct end *end) {
                 .max_send_sge = end->pieces ? end->pieces : card.max_pieces,
                 .max_inline_data = card.is_iwarp ? IWARP_MAX_INLINE : MAX_INLINE,
                 .max_recv_wr = end->srq ? 0 : depth,
-                .max_recv_sge = end->srq ? 0 : receive_pieces},
+                .max_recv_sge = end->srq ? 0 : receive_pieces(end)},
     };
     REQUIRE(end->qp = ibv_create_qp(card.pd, &qp));
     end->max_inline = MIN(qp.cap.max_inline_data, MAX_INLINE);

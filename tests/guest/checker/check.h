@@ -110,6 +110,8 @@ struct end {
 void open_card(const char *name, int gid_index, bool is_global);
 size_t mtu_bytes(enum ibv_mtu mtu);
 struct ibv_ah_attr path_to(const struct address *address);
+// Makes only the queue pair, on the queues that `end` has.
+void create_qp(struct end *end);
 void create_end(struct end *end);
 void destroy_end(struct end *end);
 void ready_to_receive(struct end *end, const struct address *peer);
@@ -128,6 +130,10 @@ void require_no_completion(struct end *end);
 extern const char *listening_address;
 
 void connect_by_manager(struct end *end);
+
+// speed.c
+
+void take_sample(char *words);
 
 // message.c
 

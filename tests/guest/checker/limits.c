@@ -1,4 +1,4 @@
-// Requests and regions at the limits of a card with long lists and deep page tables.
+// Requests and regions at the limits of a card with long lists, deep page tables or moderation.
 #define _GNU_SOURCE
 #include "check.h"
 
@@ -103,7 +103,27 @@ static void region(const struct test *test) {
     destroy_end(&end);
 }
 
+// A busy host can only make the event later.
+static void moderation(const struct test *test) {
+    struct end end = {.type = IBV_QPT_RC};
+    connect_to_peer(&end);
+    struct ibv_modify_cq_attr late = {IBV_CQ_ATTR_MODERATE, {.cq_count = 9, .cq_period = 4000}};
+    REQUIRE(!ibv_modify_cq(end.cq, &late));
+    for (unsigned round = 0; round < 20; round++) {
+        REQUIRE(!ibv_req_notify_cq(end.cq, 0));
+        double started = now();
+        post_send(&end, request_for(test->opcode, round, &(struct message){0}, (struct target){0}));
+        REQUIRE(!ibv_get_cq_event(end.channel, &end.cq, &(void *){0}));
+        REQUIRE(now() - started > 0.99 * late.moderate.cq_period / 1e6);
+        ibv_ack_cq_events(end.cq, 1);
+        completion(&end, round, IBV_WC_SUCCESS);
+    }
+    meet();
+    destroy_end(&end);
+}
+
 const struct test limit_tests[] = {
+    {"longest-moderation", moderation, .opcode = IBV_WR_RDMA_WRITE},
     {"32-sge-send", many_pieces, .opcode = IBV_WR_SEND},
     {"32-sge-srq-send", many_pieces, .opcode = IBV_WR_SEND, .uses_srq = true},
     {"32-sge-write", many_pieces, .opcode = IBV_WR_RDMA_WRITE},

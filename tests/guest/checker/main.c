@@ -13,6 +13,9 @@ static const char usage[] =
     "The defaults are $VRNIC_DEV and $VRNIC_GID. On InfiniBand, -G adds a GRH.\n"
     "On iWARP, the server listens at ADDRESS, or else at $VRNIC_ADDR.\n";
 
+// A test whose name starts so is a sample for the bench.
+#define SAMPLE "sample/"
+
 // Few cards can run the unlisted tests, which are for a pair too.
 enum kind { PAIR, LONE, UNLISTED };
 
@@ -64,9 +67,14 @@ static void list_tests(enum kind kind) {
                 puts(test->name);
 }
 
-static void run_test(const char *name, const char *server) {
+static void run_test(char *name, const char *server) {
     test_name = name;
     attempt[0] = '\0';
+    if (!strncmp(name, SAMPLE, strlen(SAMPLE))) {
+        test_name = strdup(name);
+        find_peer(server);
+        return take_sample(name + strlen(SAMPLE));
+    }
     for (size_t i = 0; i < COUNT(lists); i++) {
         for (const struct test *test = lists[i].tests; test->name; test++) {
             if (strcmp(test->name, name))

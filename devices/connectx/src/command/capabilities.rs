@@ -25,6 +25,7 @@ pub const LOG_MESSAGE: u8 = 30;
 pub const LOG_READS: u8 = 4;
 pub const LOG_LSO: u8 = 18;
 pub const LOG_GROUPS: u8 = 14;
+pub const LOG_TAGS: u8 = 7;
 pub const GROUP_MEMBERS: u32 = 240;
 pub const COUNTER_SETS: u32 = 256;
 pub const LONGEST_SEND_WQE: usize = 1024;
@@ -58,11 +59,11 @@ impl Capabilities {
         }
     }
 
-    pub fn query(&self, input: HcaCapIn) -> Outcome {
+    pub fn query(&self, input: HcaCapIn, has_blueflame: bool) -> Outcome {
         let maximum = Self::new(self.link_layer);
         let pages = if input.current() { self } else { &maximum };
         match input.cap_type() {
-            CapType::GENERAL => with_data(&pages.general.0),
+            CapType::GENERAL => with_data(&pages.general.with_bf(has_blueflame).0),
             CapType::ATOMIC => with_data(&pages.atomic.0),
             CapType::ODP => with_data(&odp().0),
             CapType::QOS => with_data(&qos().0),
@@ -161,6 +162,11 @@ fn general(link_layer: LinkLayer) -> HcaCap {
         .with_max_qp_mcg(GROUP_MEMBERS)
         .with_log_max_pd(LOG_OBJECTS)
         .with_log_max_xrcd(LOG_OBJECTS)
+        // rdma-core makes a list of tags only on InfiniBand: it connects a QP by LID for it.
+        .with_tag_matching(!is_ethernet)
+        .with_rndv_offload_rc(!is_ethernet)
+        .with_log_tag_matching_list_sz(LOG_TAGS)
+        .with_log_max_xrq(LOG_OBJECTS)
         // Completions and events.
         .with_log_max_cq(LOG_OBJECTS)
         .with_log_max_cq_sz(LOG_CQ_SIZE)
@@ -262,7 +268,7 @@ fn device_memory() -> DeviceMemCap {
         // Above 64 bytes: each allocation starts a page.
         .with_log_max_memic_addr_alignment(6)
         .with_memic_bar_start_addr(memic::WINDOW.start)
-        .with_memic_bar_size((memic::WINDOW.end - memic::WINDOW.start) as u32)
+        .with_memic_bar_size(memic::WINDOW_SIZE as u32)
         .with_max_memic_size(memic::SIZE)
 }
 

@@ -143,7 +143,10 @@ fn walk_chain(
 }
 
 fn read_input(memory: &GuestMemory, layout: &CmdLayout) -> Result<Vec<u8>, Delivery> {
-    if layout.transport() != PCI_CMD_XPORT {
+    // The driver signs each slot, though it turns the checksums of mailbox blocks off.
+    if *layout != layout.signed() {
+        return Err(Delivery::SIGNAT_ERR);
+    } else if layout.transport() != PCI_CMD_XPORT {
         return Err(Delivery::CMD_DESCR_ERR);
     } else if !MAILBOX_SIZES.contains(&layout.inlen()) {
         return Err(Delivery::IN_LENGTH_ERR);

@@ -40,7 +40,7 @@ pub fn destroy<T>(table: &mut Table<T>, object: Object) -> Outcome {
 
 commands! {
     |card: &mut ConnectX, cx: &mut Context; list|
-    QUERY_HCA_CAP = 0x100 (input: HcaCapIn) -> HcaCapOut => card.hca.capabilities.query(input),
+    QUERY_HCA_CAP = 0x100 (input: HcaCapIn) -> HcaCapOut => card.hca.capabilities.query(input, cx.settings().direct_wqe),
     QUERY_ADAPTER = 0x101 (_: HeaderIn) -> QueryAdapterOut => firmware::query_adapter(),
     INIT_HCA = 0x102 (_: HeaderIn) => card.init(cx),
     TEARDOWN_HCA = 0x103 (_: HeaderIn) => card.tear_down(cx),
@@ -107,11 +107,15 @@ commands! {
     CREATE_XRC_SRQ = 0x705 (input: XrcSrqMailbox) -> Object => card.hca.create_xrc_srq(input.xrc_srqc(), list),
     DESTROY_XRC_SRQ = 0x706 (srq: Object) => destroy(&mut card.hca.srqs, srq),
     QUERY_XRC_SRQ = 0x707 (srq: Object) -> XrcSrqMailbox => card.hca.query_xrc_srq(srq.number()),
-    ARM_XRC_SRQ = 0x708 (input: ArmXrcSrqIn) => card.hca.arm_srq(input.xrc_srqn(), input.lwm()),
+    ARM_XRC_SRQ = 0x708 (input: ArmSrqIn) => card.hca.arm_srq(input.xrc_srqn(), input.lwm()),
     CREATE_RMP = 0x90c (input: RmpMailbox) -> Object => card.hca.create_rmp(input.wq(), list),
     MODIFY_RMP = 0x90d (input: RmpMailbox) => card.hca.modify_rmp(&input),
     DESTROY_RMP = 0x90e (srq: Object) => destroy(&mut card.hca.srqs, srq),
     QUERY_RMP = 0x90f (srq: Object) -> RmpMailbox => card.hca.query_rmp(srq.number()),
+    CREATE_XRQ = 0x717 (input: XrqMailbox) -> Object => card.hca.create_xrq(input.xrqc(), list),
+    DESTROY_XRQ = 0x718 (srq: Object) => destroy(&mut card.hca.srqs, srq),
+    QUERY_XRQ = 0x719 (srq: Object) -> XrqMailbox => card.hca.query_xrq(srq.number()),
+    ARM_RQ = 0x703 (input: ArmSrqIn) => card.hca.arm_srq(input.xrc_srqn(), input.lwm()),
 
     // A context of zeros says that the port is in no bond.
     QUERY_LAG = 0x842 (_: HeaderIn) => done(),

@@ -17,6 +17,7 @@ pub const TYPES: &[&str] = &[
     "DCT",
     "XRC_SRQ",
     "RMP",
+    "XRQ",
     "Q_COUNTER",
     "TRANSPORT_DOMAIN",
     "TIR",
@@ -75,9 +76,10 @@ fn references(kind: &str, input: &[u8]) -> (Vec<Id>, Option<u64>) {
             let qpc = QpMailbox::read(input).qpc();
             let mut uses = vec![cq(qpc.cqn_snd()), cq(qpc.cqn_rcv())];
             uses.extend(qpc.protection_domain().map(pd));
-            uses.extend(
-                (qpc.rq_type() == RqType::SRQ_RQ).then(|| Id::new("RMP", qpc.srqn_rmpn_xrqn())),
-            );
+            if qpc.rq_type() == RqType::SRQ_RQ {
+                // They share their numbers, so only one of the two exists.
+                uses.extend(["RMP", "XRQ"].map(|kind| Id::new(kind, qpc.srqn_rmpn_xrqn())));
+            }
             (uses, Some(qpc.dbr_addr()))
         }
         "DCT" => {
@@ -101,6 +103,13 @@ fn references(kind: &str, input: &[u8]) -> (Vec<Id>, Option<u64>) {
         "RMP" => {
             let wq = RmpMailbox::read(input).wq();
             (vec![pd(wq.pd())], Some(wq.dbr_addr()))
+        }
+        "XRQ" => {
+            let xrqc = XrqMailbox::read(input).xrqc();
+            (
+                vec![cq(xrqc.cqn()), pd(xrqc.wq().pd())],
+                Some(xrqc.wq().dbr_addr()),
+            )
         }
         "SQ" | "RQ" => {
             let context = WqMailbox::read(input).ctx();

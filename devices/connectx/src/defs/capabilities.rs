@@ -81,6 +81,7 @@ layout! {
         rc: bool = 0x23f;
         uar_sz: u8 = 0x24a, 6;
         log_pg_sz: u8 = 0x258;
+        bf: bool = 0x260;
         log_bf_reg_size: u8 = 0x26b, 5;
         max_wqe_sz_sq: u16 = 0x290;
         max_wqe_sz_rq: u16 = 0x2b0;
@@ -93,6 +94,10 @@ layout! {
         max_flow_counter_15_0: u16 = 0x350;
         log_max_rq: u8 = 0x363, 5;
         log_max_sq: u8 = 0x36b, 5;
+        tag_matching: bool = 0x5f0;
+        rndv_offload_rc: bool = 0x5f1;
+        log_tag_matching_list_sz: u8 = 0x5f3, 5;
+        log_max_xrq: u8 = 0x5fb, 5;
         log_max_tir: u8 = 0x373, 5;
         log_max_tis: u8 = 0x37b, 5;
         log_max_rmp: u8 = 0x383, 5;

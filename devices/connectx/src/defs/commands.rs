@@ -9,6 +9,7 @@ use super::*;
 codes! {
     pub enum Delivery: u8 {
         OK = 0x0,
+        SIGNAT_ERR = 0x1,
         IN_PTR_ALIGN_ERR = 0x5,
         OUT_PTR_ALIGN_ERR = 0x4,
         IN_LENGTH_ERR = 0x7,
@@ -28,6 +29,7 @@ layout! {
         output: [u8; 16] = 0x100;
         out_ptr: u64 = 0x180;
         outlen: u32 = 0x1c0;
+        sig: u8 = 0x1e8;
         status: Delivery = 0x1f8, 7;
         owned_by_card: bool = 0x1ff;
     }
@@ -199,7 +201,7 @@ layout! {
         xrc_srqc: XrcSrqc = 0x80;
     }
 
-    pub struct ArmXrcSrqIn[0x80] {
+    pub struct ArmSrqIn[0x80] {
         xrc_srqn: u32 = 0x48, 24;
         lwm: u16 = 0x70;
     }
@@ -269,5 +271,13 @@ layout! {
     pub struct FlowDestination[0x40] {
         destination_type: DestinationType = 0x0;
         destination_id: u32 = 0x8, 24;
+    }
+}
+
+impl CmdLayout {
+    /// With the `sig` that makes all its bytes XOR to 0xff.
+    pub fn signed(self) -> Self {
+        let sum = self.0.iter().fold(self.sig(), |sum, byte| sum ^ byte);
+        self.with_sig(!sum)
     }
 }

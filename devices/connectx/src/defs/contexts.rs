@@ -139,6 +139,7 @@ layout! {
         state: QpState = 0x0, 4;
         st: ServiceType = 0x8;
         pm_state: PathState = 0x13, 2;
+        offloads_rendezvous: bool = 0x1b;
         wq_signature: bool = 0x20;
         block_lb_mc: bool = 0x21;
         drain_sigerr: bool = 0x25;

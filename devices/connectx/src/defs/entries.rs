@@ -5,6 +5,8 @@ use firmware_model::ethernet::MacAddress;
 use firmware_model::mellanox::{CqFault, EventType, PortChange, Syndrome, WqeOpcode};
 use firmware_model::{codes, layout};
 
+use super::TmOp;
+
 /// A send queue is made of basic blocks of 64 bytes.
 pub const LOG_WQE_BB: u8 = 6;
 /// Stands for "none" in a 24-bit field.
@@ -18,6 +20,7 @@ codes! {
         RESP_SEND_IMM = 3,
         RESP_SEND_INV = 4,
         RESIZE_CQ = 5,
+        NO_PACKET = 6,
         SIG_ERR = 12,
         REQ_ERR = 13,
         RESP_ERR = 14,
@@ -182,6 +185,9 @@ layout! {
     }
 
     pub struct Cqe[0x200] {
+        /// These two are for an operation on a list of tags.
+        tm_success: bool = 0x00;
+        hw_phase_cnt: u16 = 0x20;
         rss_hash_result: u32 = 0x60;
         rss_l4_type: u8 = 0x80, 2;
         rss_ip_type: u8 = 0x84, 2;
@@ -204,6 +210,9 @@ layout! {
         user_index: u32 = 0x108, 24;
         /// Immediate data, the invalidated key, or the P_Key.
         immediate: u32 = 0x120;
+        is_tm: bool = 0x147;
+        app_op: TmOp = 0x148;
+        app_info: u16 = 0x150;
         byte_cnt: u32 = 0x160;
         timestamp: u64 = 0x180;
         /// In an error completion, in place of the timestamp.

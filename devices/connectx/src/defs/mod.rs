@@ -5,6 +5,7 @@ mod commands;
 mod contexts;
 mod entries;
 mod ports;
+mod tags;
 
 pub use capabilities::*;
 pub use commands::*;
@@ -12,3 +13,4 @@ pub use contexts::*;
 pub use entries::*;
 pub use firmware_model::mellanox::*;
 pub use ports::*;
+pub use tags::*;

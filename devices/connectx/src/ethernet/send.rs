@@ -44,6 +44,10 @@ pub struct Sq {
     held_by_hook: bool,
     /// When its rate limit lets it send again.
     not_before: Time,
+    /// The latest WQE, if it has had no completion.
+    unsignaled: Option<u16>,
+    /// A WQE whose BlueFlame copy asks for one.
+    signaled_copy: Option<u16>,
 }
 
 /// A WQE of an SQ, before it is carried out.
@@ -114,6 +118,15 @@ impl Sq {
         (self.context.state() == QueueState::RDY || flushes) && !self.held_by_hook
     }
 
+    fn completion(&self, cx: &Context, sqn: u32, index: u16, opcode: WqeOpcode) -> Completion {
+        let cqe = Cqe::new(cx, CqeOpcode::REQ, sqn, self.context.user_index(), index);
+        Completion {
+            cqn: self.context.cqn(),
+            cqe: cqe.with_wqe_opcode(opcode),
+            ..Completion::default()
+        }
+    }
+
     /// The Ethernet segment, and where the frame's bytes are: first inline, then behind pointers.
     fn decode(&self, wqe: &Wqe) -> Option<(EthSeg, Segments)> {
         let eth = EthSeg(WqeReader::new(&wqe.bytes, CtrlSeg::SIZE).take()?);
@@ -160,6 +173,8 @@ impl Hca {
             last_destination,
             held_by_hook: false,
             not_before: Time::ZERO,
+            unsignaled: None,
+            signaled_copy: None,
         }))
     }
 
@@ -196,6 +211,25 @@ impl Hca {
             .get_mut(sqn)
             .filter(|sq| sq.context.wq().uar_page() == uar);
         sq.map(|sq| sq.wake(cx, sqn, Duration::ZERO)).is_some()
+    }
+
+    /// A BlueFlame copy counts in place of the ring's WQE. They differ only in the driver's test for
+    /// write combining, where the copy alone asks for a completion.
+    pub(crate) fn take_blueflame(&mut self, cx: &mut Context, uar: u32, copy: CtrlSeg) {
+        let (sqn, index) = (copy.qpn(), copy.wqe_index());
+        // A QP may have the same number.
+        if let Some(sq) = self.ethernet.sqs.get_mut(sqn)
+            && sq.context.wq().uar_page() == uar
+            && copy.opcode() == WqeOpcode::NOP
+            && copy.cq_update()
+        {
+            if sq.unsignaled.take() == Some(index) {
+                let completion = sq.completion(cx, sqn, index, copy.opcode());
+                self.cqs.post(cx, &mut self.eqs, completion);
+            } else if sq.queue.consumer == index {
+                sq.signaled_copy = Some(index);
+            }
+        }
     }
 
     /// Carries out one WQE.
@@ -253,25 +287,16 @@ impl Hca {
             return;
         };
         sq.wake(cx, sqn, Duration::ZERO);
-        let cqe = Cqe::new(cx, CqeOpcode::REQ, sqn, sq.context.user_index(), wqe.index)
-            .with_wqe_opcode(wqe.ctrl.opcode());
-        let cqe = match result {
-            Ok(()) if wqe.ctrl.cq_update() => cqe,
-            Ok(()) => return,
-            Err(status) => {
+        let is_signaled = wqe.ctrl.cq_update() || sq.signaled_copy.take() == Some(wqe.index);
+        sq.unsignaled = (result.is_ok() && !is_signaled).then_some(wqe.index);
+        if sq.unsignaled.is_none() {
+            let mut completion = sq.completion(cx, sqn, wqe.index, wqe.ctrl.opcode());
+            if let Err(status) = result {
                 sq.context.set_state(QueueState::ERR);
-                cqe.failed(status)
+                completion.cqe = completion.cqe.failed(status);
             }
-        };
-        self.cqs.post(
-            cx,
-            &mut self.eqs,
-            Completion {
-                cqn: sq.context.cqn(),
-                cqe,
-                ..Completion::default()
-            },
-        );
+            self.cqs.post(cx, &mut self.eqs, completion);
+        }
     }
 
     fn send_frames(&mut self, cx: &mut Context, sqn: u32, wqe: &Wqe) -> Result<(), ib::Status> {

@@ -11,8 +11,10 @@ use firmware_model::ib::{
 };
 use firmware_model::keys::{Access, Claim, Keys, Segments, total_length};
 use firmware_model::layout::zero_extended;
+use firmware_model::payload::Payload;
 
 use super::cq::Completion;
+use super::tags;
 use super::wq::{SendQueue, Wqe};
 use crate::defs::*;
 use crate::{Hca, LinkLayer};
@@ -54,7 +56,7 @@ fn decode(
     match service {
         _ if matches!(
             ctrl.opcode(),
-            WqeOpcode::NOP | WqeOpcode::UMR | WqeOpcode::SET_PSV
+            WqeOpcode::NOP | WqeOpcode::UMR | WqeOpcode::SET_PSV | WqeOpcode::TAG_MATCHING
         ) =>
         {
             return Some(());
@@ -116,7 +118,12 @@ fn destination(av: &Av) -> Destination {
 
 /// Fills in what a receive completion says of its message.
 #[inline]
-fn describe(cx: &Context, completion: &mut Completion, received: &Received, is_datagram: bool) {
+pub(super) fn describe(
+    cx: &Context,
+    completion: &mut Completion,
+    received: &Received,
+    is_datagram: bool,
+) {
     let (opcode, immediate) = match received.extra {
         Extra::Immediate(data) if received.is_write => (CqeOpcode::RESP_WR_IMM, data),
         Extra::Immediate(data) => (CqeOpcode::RESP_SEND_IMM, data),
@@ -185,7 +192,9 @@ impl Adapter for Hca {
     #[inline]
     fn next_send(&mut self, cx: &mut Context, qpn: u32) -> Option<SendRequest> {
         let qp = self.qps.get_mut(&qpn)?;
-        let sq = qp.sq.as_mut()?;
+        let Some(sq) = &mut qp.sq else {
+            return qp.rendezvous.as_mut()?.next_request(cx, qpn);
+        };
         let next = sq.next(cx, Id::new("QP", qpn));
         let wqe = ib::or_fail(cx, qpn, next)?;
         Some(send_request(sq, &wqe, qp.context.st()))
@@ -213,8 +222,22 @@ impl Adapter for Hca {
             pd: qp.context.pd(),
             segments,
             inline_limit,
-            failure: None,
+            ..ReceiveRequest::default()
         })
+    }
+
+    #[inline]
+    fn receive_for(
+        &mut self,
+        cx: &mut Context,
+        qpn: u32,
+        shared: Option<u32>,
+        message: &Payload,
+    ) -> Option<ReceiveRequest> {
+        match shared.filter(|&srqn| self.tags(srqn).is_some()) {
+            Some(srqn) => self.next_tagged_receive(cx, srqn, message),
+            None => self.next_receive(cx, qpn, shared),
+        }
     }
 
     fn xrc_queue_pd(&mut self, srqn: u32, domain: u32) -> Option<u32> {
@@ -248,6 +271,7 @@ impl Adapter for Hca {
                 let segment = WqeReader::new(&wqe.bytes, CtrlSeg::SIZE).take();
                 self.set_psv(claim.pd, SetPsvSeg(segment.ok_or(MALFORMED)?))
             }
+            WqeOpcode::TAG_MATCHING => self.change_tags(cx, qpn, &wqe).ok_or(MALFORMED),
             _ => Ok(()),
         }
     }
@@ -261,9 +285,11 @@ impl Adapter for Hca {
         result: Result<(), ib::Status>,
     ) {
         self.report_bad_blocks(cx, Side::Requester);
-        let Some(context) = self.qps.get(&qpn).map(|qp| &qp.context) else {
+        let Some(qp) = self.qps.get(&qpn).filter(|qp| qp.sq.is_some()) else {
+            self.continue_rendezvous(cx, qpn, result.is_ok());
             return;
         };
+        let context = &qp.context;
         let cqe = Cqe::new(
             cx,
             CqeOpcode::REQ,
@@ -297,16 +323,21 @@ impl Adapter for Hca {
         result: Result<Received, ib::Status>,
     ) {
         self.report_bad_blocks(cx, Side::Responder);
+        if tags::is_tagged(request) {
+            self.complete_match(cx, qpn, request, result);
+            return;
+        }
         let Some(context) = self.qps.get(&qpn).map(|qp| &qp.context) else {
             return;
         };
-        let xrc = request
-            .shared
-            .filter(|_| context.st() == ServiceType::XRC)
-            .and_then(|srqn| self.srqs.get(srqn)?.xrc);
-        let (cqn, user_index) = xrc.map_or((context.cqn_rcv(), context.user_index()), |srq| {
-            (srq.cqn(), srq.user_index())
-        });
+        let srq = request.shared.and_then(|srqn| self.srqs.get(srqn));
+        let (cqn, user_index) = match srq.map(|srq| (&srq.xrc, &srq.tags)) {
+            Some((Some(xrc), _)) if context.st() == ServiceType::XRC => {
+                (xrc.cqn(), xrc.user_index())
+            }
+            Some((_, Some(tags))) => (tags.context.cqn(), tags.context.user_index()),
+            _ => (context.cqn_rcv(), context.user_index()),
+        };
         // Software that gave no index of its own finds the SRQ's number there.
         let user_index = if user_index == NONE_24 {
             request.shared.unwrap_or(0)
@@ -320,6 +351,7 @@ impl Adapter for Hca {
             user_index,
             request.tag as u16,
         );
+        let cqe = tags::outcome_of(request).map_or(cqe, |op| cqe.with_is_tm(true).with_app_op(op));
         let mut completion = Completion {
             cqn,
             cqe,

@@ -6,8 +6,10 @@ mod dct;
 pub mod mkey;
 mod paging;
 pub mod qp;
+mod rendezvous;
 pub mod signature;
 pub mod srq;
+mod tags;
 pub mod wq;
 
 use firmware_model::mellanox::addresses;

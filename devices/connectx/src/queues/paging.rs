@@ -3,6 +3,7 @@
 use firmware_model::Context;
 use firmware_model::ib::{PageFault, Side};
 
+use super::tags;
 use crate::defs::*;
 use crate::{ConnectX, Hca};
 
@@ -21,6 +22,11 @@ impl Hca {
                 .with_token(qpn)
         };
         let eqe = match fault {
+            // The driver finds the pages through a WQE, and a tag's buffer is in none.
+            PageFault::Receive(request) if tags::is_tagged(request) => return false,
+            PageFault::Send(_) if self.qps.get(&qpn).is_none_or(|qp| qp.sq.is_none()) => {
+                return false;
+            }
             PageFault::Send(request) if request.operation.fetches() => {
                 in_wqe(REQUESTER | WRITE, request.tag)
             }

@@ -6,6 +6,7 @@ use firmware_model::ib::{self, Attributes, Gid, Migration, Path, Service, Transi
 use firmware_model::keys::Access;
 
 use super::page_list;
+use super::rendezvous::Rendezvous;
 use super::wq::{ReceiveFormat, ReceiveQueue, SendQueue};
 use crate::ConnectX;
 use crate::command::capabilities::{LOG_MESSAGE, LOG_READS};
@@ -20,6 +21,8 @@ pub struct Qp {
     pub rq: Option<ReceiveQueue>,
     /// A block was bad, and the QP has `drain_sigerr`.
     pub stops_at_fence: bool,
+    /// In place of a send queue.
+    pub(super) rendezvous: Option<Box<Rendezvous>>,
 }
 
 impl Qpc {
@@ -213,6 +216,7 @@ impl ConnectX {
             Qp {
                 context,
                 created: Box::new(context),
+                rendezvous: (context.offloads_rendezvous() && sq.is_none()).then(Box::default),
                 sq,
                 rq,
                 stops_at_fence: false,
@@ -259,6 +263,7 @@ impl ConnectX {
             (qp.context, qp.stops_at_fence) = (*qp.created, false);
             qp.sq.iter_mut().for_each(|sq| sq.consumer = 0);
             qp.rq.iter_mut().for_each(ReceiveQueue::rewind);
+            qp.rendezvous = qp.rendezvous.take().map(|_| Box::default());
         }
         let attributes = attributes(&qp.context)?;
         self.engine.modify(cx, &mut self.hca, qpn, attributes, next);

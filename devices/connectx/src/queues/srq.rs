@@ -1,10 +1,12 @@
-//! Shared receive queues: RMPs, and XRC SRQs, which also have a domain and a CQ.
+//! Shared receive queues: RMPs; XRC SRQs, which also have a domain and a CQ; and XRQs, which have tags.
 
 use firmware_model::Context;
 use firmware_model::ib::ReceiveRequest;
 
+use super::tags::Tags;
 use super::wq::{ReceiveFormat, ReceiveQueue};
 use crate::Hca;
+use crate::command::capabilities::LOG_TAGS;
 use crate::command::created;
 use crate::defs::*;
 
@@ -12,17 +14,30 @@ pub struct Srq {
     /// Its `lwm` is zero unless the limit event is armed.
     pub wq: Wq,
     pub xrc: Option<XrcSrqc>,
+    pub(super) tags: Option<Box<Tags>>,
     queue: ReceiveQueue,
     is_failed: bool,
 }
 
 impl Hca {
     pub(crate) fn create_rmp(&mut self, wq: Wq, pages: &[u8]) -> Outcome {
+        self.create_srq(wq, pages, None)
+    }
+
+    pub(crate) fn create_xrq(&mut self, context: Xrqc, pages: &[u8]) -> Outcome {
+        const TAG_MATCHING: u8 = 1;
+        require(context.topology() == TAG_MATCHING && context.log_matching_list_sz() <= LOG_TAGS)?;
+        self.cqs.check(context.cqn())?;
+        self.create_srq(context.wq(), pages, Some(Box::new(Tags::new(context))))
+    }
+
+    fn create_srq(&mut self, wq: Wq, pages: &[u8], tags: Option<Box<Tags>>) -> Outcome {
         exists(self.pds.get(wq.pd()))?;
         let queue = ReceiveQueue::of_wq(&wq, pages, ReceiveFormat::Link)?;
         created(self.srqs.insert(Srq {
             wq,
             xrc: None,
+            tags,
             queue,
             is_failed: false,
         }))
@@ -45,6 +60,7 @@ impl Hca {
         created(self.srqs.insert(Srq {
             wq,
             xrc: Some(context),
+            tags: None,
             queue,
             is_failed: false,
         }))
@@ -77,6 +93,14 @@ impl Hca {
         let srq = exists(self.srqs.get(srqn))?;
         Ok(XrcSrqMailbox::default()
             .with_xrc_srqc(exists(srq.xrc)?.with_lwm(srq.wq.lwm()))
+            .into())
+    }
+
+    pub(crate) fn query_xrq(&self, srqn: u32) -> Outcome {
+        let srq = exists(self.srqs.get(srqn))?;
+        let context = exists(srq.tags.as_ref())?.context.with_wq(srq.wq);
+        Ok(XrqMailbox::default()
+            .with_xrqc(context.with_is_failed(srq.is_failed))
             .into())
     }
 
