@@ -187,16 +187,16 @@ fn read_sample(row: &Row, start: &Line, end: &Line) -> Result<Figure> {
     // That is what perftest prints when the host preempts its calibration.
     ensure!(seconds.is_normal(), "the result is zero or infinite");
     let elapsed = (end.seen - start.seen).as_secs_f64();
-    let busy = end.server_seconds - start.server_seconds;
+    let server_load = (end.server_seconds - start.server_seconds) / elapsed;
     let value = match row.unit {
-        Unit::Load => busy / elapsed,
+        Unit::Load => server_load,
         Unit::Memory => end.server_bytes / guests_of(row.setup) as f64,
         _ if row.setup == Setup::Lockstep => elapsed / count,
         _ => seconds,
     };
     Ok(Figure {
         value,
-        server_seconds: busy / count,
+        server_load,
         server_bytes: (end.server_bytes - start.server_bytes) / count,
     })
 }

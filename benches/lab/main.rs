@@ -107,8 +107,8 @@ impl Subject {
 struct Figure {
     /// See [`rows::Unit`].
     value: f64,
-    /// What each operation cost the server.
-    server_seconds: f64,
+    /// The cores that the server kept busy, and the memory that each operation added to it.
+    server_load: f64,
     server_bytes: f64,
 }
 

@@ -158,6 +158,11 @@ fn perftest(name: &str, command: &str, size: usize) -> Row {
 
 fn verbs() -> Vec<Row> {
     let mut rows = Vec::from(SIZES.map(|size| stream("RC write", "write", size)));
+    rows.push(stream(
+        "RC write between scattered pages",
+        "write/scattered",
+        MIB,
+    ));
     rows.push(stream("RC write in lists of 32", "write/list=32", 64));
     for verb in ["read", "send"] {
         rows.extend([64, MIB].map(|size| stream(&format!("RC {verb}"), verb, size)));
@@ -267,7 +272,7 @@ fn other_labs() -> Vec<Row> {
         let both = [64, MIB].map(|size| stream(&format!("RC write {name}"), words, size));
         rows.extend(both.map(|row| row.on(Fits::FirstCard).within(setup)));
     }
-    let busy = |name| stream(name, "write/events/seconds=1", 16 * MIB).on(Fits::FirstCard);
+    let busy = |name| stream(name, "write/events/seconds=1", 4 * MIB).on(Fits::FirstCard);
     let idle = |name: &str, unit| {
         let name = format!("idle lab of {MANY_GUESTS} guests, {name}");
         (shell(name, unit, "rest").on(Fits::Cards)).within(Setup::Guests(MANY_GUESTS))

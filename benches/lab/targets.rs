@@ -62,14 +62,20 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
         gain(SINGLES),
     );
     add("Lists of 32, times Soft-RoCE", AtLeast(100.0), gain(LISTS));
-    for (name, row) in [("small write", SINGLES), ("write in a list", LISTS)] {
-        let share = own(row).map(|it| 100.0 * it.server_seconds / it.value);
+    for (name, row) in [("small writes", SINGLES), ("lists", LISTS)] {
+        let cores = own(row).map(|it| it.server_load);
         add(
-            &format!("Server's CPU time, % of a {name}"),
+            &format!("Cores that the server uses for {name}"),
             Bound::None,
-            share,
+            cores,
         );
     }
+    let pairs = |which| format!("event-driven RC write in {which}, 4 MiB");
+    let (one, two) = (pairs("one pair"), pairs("each of two pairs"));
+    let both = ratio(&one, &two).map(|each| 2.0 * each);
+    add("Two pairs' bandwidth, times one's", Bound::None, both);
+    let cores = own(&two).map(|it| it.server_load);
+    add("Cores that the server uses for them", Bound::None, cores);
     add("TCP, times virtio-net", AtLeast(1.0), gain("TCP"));
     let crowded = ratio(&among(10_000), &among(1));
     add(

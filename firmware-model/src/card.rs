@@ -30,12 +30,12 @@ pub trait Card: Send {
     /// Returns to the power-on state.
     fn reset(&mut self);
     /// Takes a frame from the wire. A train that is kept must first be detached.
-    fn receive(&mut self, cx: &mut Context, frame: Frame);
+    fn receive(&mut self, cx: &mut Context, frame: &Frame);
     /// The same for TCP segments, which a card with no iWARP takes as frames.
-    fn receive_burst(&mut self, cx: &mut Context, burst: Burst) {
+    fn receive_burst(&mut self, cx: &mut Context, burst: &Burst) {
         burst
             .cut()
-            .for_each(|frame| self.receive(cx, Frame::Ethernet(frame)));
+            .for_each(|frame| self.receive(cx, &Frame::Ethernet(frame)));
     }
     /// Hears what the subnet has done to its InfiniBand port.
     fn port_changed(&mut self, cx: &mut Context, event: PortEvent);

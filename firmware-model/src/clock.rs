@@ -55,15 +55,26 @@ impl Clock {
         }
     }
 
-    pub fn pop(&mut self) -> Option<(usize, Task)> {
-        self.ready.pop_front()
+    /// The place of the first task whose node is free. The search is short, since few are not.
+    #[inline]
+    fn first_free(&self, is_free: impl Fn(usize) -> bool) -> Option<usize> {
+        const SEARCHED: usize = 64;
+        let mut first = self.ready.iter().take(SEARCHED);
+        first.position(|&(node, _)| is_free(node))
     }
 
-    pub fn next_due(&self) -> Option<Time> {
-        if self.ready.is_empty() {
-            self.later.peek().map(|&Reverse((at, ..))| at)
-        } else {
-            Some(self.now)
+    #[inline]
+    pub fn pop(&mut self, is_free: impl Fn(usize) -> bool) -> Option<(usize, Task)> {
+        match self.first_free(is_free)? {
+            0 => self.ready.pop_front(),
+            place => self.ready.remove(place),
+        }
+    }
+
+    pub fn next_due(&self, is_free: impl Fn(usize) -> bool) -> Option<Time> {
+        match self.first_free(is_free) {
+            Some(_) => Some(self.now),
+            None => self.later.peek().map(|&Reverse((at, ..))| at),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod card;
 pub mod clock;
 pub mod command;
 pub mod contract;
+pub mod copy;
 pub mod ethernet;
 pub mod faults;
 pub mod hook;

@@ -1,6 +1,6 @@
 //! Guest memory as a card sees it: a table from bus addresses to shared files.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
+use crate::copy::LargeCopy;
 use crate::payload::{Payload, Reader};
 use crate::posted::Posted;
 
@@ -112,6 +113,10 @@ pub struct GuestMemory {
     /// Writes wait in `posted` until the lab lands them.
     is_timed: bool,
     posted: Posted,
+    /// Whether the next large copy into it may be left for later.
+    pub(crate) may_defer: Cell<bool>,
+    /// A copy from or into it that may not be done.
+    copy: RefCell<Option<Arc<LargeCopy>>>,
 }
 
 impl GuestMemory {
@@ -124,6 +129,30 @@ impl GuestMemory {
 
     pub(crate) fn posted(&self) -> &Posted {
         &self.posted
+    }
+
+    pub(crate) fn copy(&self) -> Option<Arc<LargeCopy>> {
+        self.copy.borrow().clone().filter(|copy| !copy.is_done())
+    }
+
+    #[inline]
+    pub(crate) fn is_copying(&self) -> bool {
+        (self.copy.borrow().as_ref()).is_some_and(|copy| !copy.is_done())
+    }
+
+    /// Any further DMA will wait for `copy`.
+    pub(crate) fn share_in(&self, copy: Arc<LargeCopy>) {
+        let earlier = self.copy.replace(Some(copy.clone()));
+        if let Some(earlier) = earlier.filter(|earlier| !Arc::ptr_eq(earlier, &copy)) {
+            earlier.finish();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn finish_copy(&self) {
+        if self.copy.borrow().is_some() {
+            self.copy.take().inspect(|copy| copy.finish());
+        }
     }
 
     pub fn map(&mut self, mapping: Mapping) -> io::Result<()> {
@@ -232,6 +261,7 @@ impl GuestMemory {
         if !self.bus_master {
             return Err(DmaError::BusMasterOff);
         }
+        self.finish_copy();
         while len > 0 {
             let mapping = self
                 .mapping_at(address)
@@ -308,6 +338,18 @@ impl GuestMemory {
     pub fn refer(&self, address: u64, len: usize, payload: &mut Payload) -> Result<(), DmaError> {
         self.pieces(address, len, false, |ram, offset, len| {
             payload.push_guest(ram, offset, len)
+        })
+    }
+
+    /// The same for a range that will be written.
+    pub(crate) fn refer_to_target(
+        &self,
+        address: u64,
+        len: usize,
+        target: &mut Payload,
+    ) -> Result<(), DmaError> {
+        self.pieces(address, len, true, |ram, offset, len| {
+            target.push_guest(ram, offset, len)
         })
     }
 

@@ -16,15 +16,24 @@ enum Piece {
         offset: usize,
         len: usize,
     },
+    /// More of the first piece's RAM. A count of references for each page would be slow.
+    Further {
+        offset: usize,
+        len: usize,
+    },
     Owned(Bytes),
 }
 
 impl Piece {
     #[inline]
-    fn source(&self) -> Source<'_> {
-        match self {
-            Self::Guest { ram, offset, len } => Source::Guest(ram.slice(*offset, *len)),
-            Self::Owned(bytes) => Source::Host(bytes),
+    fn source<'a>(&'a self, first: &'a Self) -> Source<'a> {
+        match (self, first) {
+            (Self::Guest { ram, offset, len }, _)
+            | (Self::Further { offset, len }, Self::Guest { ram, .. }) => {
+                Source::Guest(ram.slice(*offset, *len))
+            }
+            (Self::Owned(bytes), _) => Source::Host(bytes),
+            (Self::Further { .. }, _) => unreachable!("it follows a piece of a guest's"),
         }
     }
 }
@@ -45,6 +54,9 @@ impl From<Bytes> for Payload {
 }
 
 impl Payload {
+    /// Those of a train of small pages.
+    const USUAL_PIECES: usize = 64;
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -57,26 +69,41 @@ impl Payload {
     #[inline]
     pub(crate) fn push_guest(&mut self, ram: &Arc<Ram>, offset: usize, len: usize) {
         self.len += len;
-        self.pieces.push(Piece::Guest {
-            ram: ram.clone(),
-            offset,
-            len,
-        });
+        if matches!(self.pieces.first(), Some(Piece::Guest { ram: first, .. }) if Arc::ptr_eq(first, ram))
+        {
+            if self.pieces.len() == 1 {
+                self.pieces.reserve(Self::USUAL_PIECES);
+            }
+            return self.pieces.push(Piece::Further { offset, len });
+        }
+        let ram = ram.clone();
+        self.pieces.push(Piece::Guest { ram, offset, len });
     }
 
     #[inline]
     pub fn reader(&self) -> Reader<'_> {
+        let first = self.pieces.first();
         Reader {
-            current: Source::Host(&[]),
-            rest: &self.pieces,
+            current: first.map_or(Source::Host(&[]), |first| first.source(first)),
+            pieces: &self.pieces,
+            next: 1,
             remaining: self.len,
+        }
+    }
+
+    /// Writes to the guest memory that it refers to.
+    pub(crate) fn fill_from(&self, source: &mut Reader) {
+        for piece in &self.pieces {
+            if let Source::Guest(target) = piece.source(&self.pieces[0]) {
+                source.store(target);
+            }
         }
     }
 
     /// The pages of guest memory that it refers to.
     pub(crate) fn pages(&self) -> impl Iterator<Item = usize> {
         self.pieces.iter().flat_map(|piece| match *piece {
-            Piece::Guest { offset, len, .. } => pages(offset, len),
+            Piece::Guest { offset, len, .. } | Piece::Further { offset, len } => pages(offset, len),
             Piece::Owned(_) => 0..0,
         })
     }
@@ -113,7 +140,8 @@ enum Source<'a> {
 /// Reads a payload from front to back. Asking for more than remains is a bug, and panics.
 pub struct Reader<'a> {
     current: Source<'a>,
-    rest: &'a [Piece],
+    pieces: &'a [Piece],
+    next: usize,
     remaining: usize,
 }
 
@@ -122,7 +150,8 @@ impl<'a> Reader<'a> {
     pub fn of_bytes(bytes: &'a [u8]) -> Self {
         Self {
             current: Source::Host(bytes),
-            rest: &[],
+            pieces: &[],
+            next: 0,
             remaining: bytes.len(),
         }
     }
@@ -130,6 +159,16 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn remaining(&self) -> usize {
         self.remaining
+    }
+
+    /// The payload that it reads, if that is in a guest's memory and none of it has been read.
+    pub(crate) fn unread(&self) -> Option<Payload> {
+        let is_whole = matches!((self.pieces.first()?, self.current),
+            (Piece::Guest { len, .. }, Source::Guest(rest)) if *len == rest.len());
+        (is_whole && self.next == 1).then(|| Payload {
+            pieces: self.pieces.into(),
+            len: self.remaining,
+        })
     }
 
     #[inline]
@@ -183,7 +222,8 @@ impl<'a> Reader<'a> {
                     copied
                 }
                 _ => {
-                    self.current = self.rest.split_off_first().expect(INSIDE).source();
+                    self.current = self.pieces[self.next].source(&self.pieces[0]);
+                    self.next += 1;
                     continue;
                 }
             };

@@ -1,6 +1,7 @@
 //! The virtual wire: frames in flight, ports that hold their senders back when full, and a
 //! learning Ethernet switch. InfiniBand's switches are in [`subnet`](crate::subnet).
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -64,6 +65,15 @@ impl Frame {
         }
     }
 
+    /// About as much as its receiver will copy.
+    #[inline]
+    pub(crate) fn payload_size(&self) -> usize {
+        match self {
+            Self::Train(train) => train.payload.len(),
+            other => other.wire_size(),
+        }
+    }
+
     /// Whether it has the bytes of one packet.
     pub(crate) fn is_real(&self) -> bool {
         matches!(self, Self::Ethernet(_) | Self::InfiniBand(_))
@@ -80,11 +90,11 @@ impl Frame {
 
     /// The train that it is, if it is a whole RDMA packet.
     #[inline]
-    pub fn into_train(self) -> Option<Train> {
+    pub fn train(&self) -> Option<Cow<'_, Train>> {
         match self {
-            Self::Ethernet(bytes) => roce::decode(&bytes)?.ok(),
-            Self::InfiniBand(bytes) => infiniband::decode(&bytes).ok(),
-            Self::Train(train) => Some(train),
+            Self::Ethernet(bytes) => roce::decode(bytes)?.ok().map(Cow::Owned),
+            Self::InfiniBand(bytes) => infiniband::decode(bytes).ok().map(Cow::Owned),
+            Self::Train(train) => Some(Cow::Borrowed(train)),
             Self::Burst(_) => None,
         }
     }
@@ -181,6 +191,13 @@ impl Wire {
         self.in_flight.pop_front()
     }
 
+    /// Whether the next frame is a request for a QP of this number.
+    #[inline]
+    pub fn brings_request_for(&self, qp: u32) -> bool {
+        matches!(self.in_flight.front(), Some((.., Frame::Train(Train { header, .. })))
+            if header.destination_qp == qp && header.body.is_request())
+    }
+
     /// `None` if frames for `station` are flooded.
     #[inline]
     pub fn port_of(&self, station: MacAddress) -> Option<usize> {
@@ -193,7 +210,9 @@ impl Wire {
     }
 
     pub fn learn(&mut self, station: MacAddress, port: usize) {
-        if self.stations.len() >= Self::MOST_STATIONS {
+        if self.port_of(station) == Some(port) {
+            return;
+        } else if self.stations.len() >= Self::MOST_STATIONS {
             self.stations.clear();
         }
         if !station.is_multicast() {
@@ -201,6 +220,7 @@ impl Wire {
         }
     }
 
+    #[inline]
     pub fn count_departure(&mut self, node: usize, frame: &Frame) {
         self.ports[node]
             .traffic
@@ -213,6 +233,7 @@ impl Wire {
         self.ports[node].traffic.rdma_bytes += bytes as u64;
     }
 
+    #[inline]
     pub fn count_arrival(&mut self, node: usize, frame: &Frame) {
         self.ports[node]
             .traffic

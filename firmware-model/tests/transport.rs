@@ -374,3 +374,25 @@ fn a_held_request_stalls_its_queue_and_goes_on_as_the_hook_changed_it() {
     assert_eq!(rig.card(0).sent, [(1, Ok(())), (2, Ok(()))]);
     assert_eq!(rig.read(1, 100, 5), b"moved");
 }
+
+#[test]
+fn a_large_copy_is_left_to_the_caller_and_anything_that_needs_it_finishes_it() {
+    const LENGTH: u32 = 256 << 10;
+    let attributes = Attributes {
+        mtu: 4096,
+        ..connected(Service::Rc)
+    };
+    let mut rig = Rig::new(attributes, Encapsulation::V2Ipv4);
+    rig.lab.add_link();
+    let sent = rig.read(0, 0, LENGTH);
+    assert_ne!(rig.read(1, 0, LENGTH), sent);
+    rig.post(1, Operation::Write(remote(0), None), 0, LENGTH);
+    let copy = rig.lab.run_to_copy().unwrap();
+    assert!(rig.lab.next_due().is_none_or(|due| due > rig.now));
+
+    // As a completion would be, this write to the sender's memory comes after the copy.
+    rig.lab.memory(0).write(0, &[!sent[0]]).unwrap();
+    copy.finish();
+    assert_eq!(rig.read(1, 0, LENGTH), sent);
+    assert_eq!(rig.lab.next_due(), Some(rig.now));
+}

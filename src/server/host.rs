@@ -39,7 +39,7 @@ pub struct Spools {
 
 struct Guarded {
     lab: Lab,
-    /// When the pump will next look at the lab by itself; `None` for never.
+    /// When a pump will next look at the lab by itself; `None` for never.
     pump_wakes: Option<Time>,
     is_stopping: bool,
 }
@@ -126,11 +126,15 @@ impl Host {
     /// Gives the lab an input, and runs one slice of the work that follows, which for a small
     /// request is all of it: waking another thread would cost more than the request.
     pub fn drive<R>(&self, input: impl FnOnce(&mut Lab) -> R) -> R {
-        self.inspect(|lab| {
-            let result = input(lab);
-            lab.run();
-            result
-        })
+        const COPIES: usize = 16;
+        let (result, mut copy) = self.inspect(|lab| (input(lab), lab.run_to_copy()));
+        // Other threads have the lab while this one copies.
+        for left in (0..COPIES).rev() {
+            let Some(pending) = copy else { break };
+            pending.finish();
+            copy = self.inspect(|lab| if left > 0 { lab.run_to_copy() } else { None });
+        }
+        result
     }
 
     /// Gives a card a register write, and sees to it that the lab learns when the guest made it.
@@ -187,8 +191,10 @@ impl Host {
                     self.wake_pump.wait_for(&mut guarded, wait);
                 }
                 Some(_) => {
-                    self.contain(0, || guarded.lab.run());
-                    self.release(guarded);
+                    // What falls due meanwhile wakes another pump, if there is one.
+                    guarded.pump_wakes = None;
+                    drop(guarded);
+                    self.contain(0, || self.drive(|_| ()));
                 }
             }
         }
@@ -284,7 +290,7 @@ impl Host {
 
     pub fn stop(&self) {
         self.guarded.lock().is_stopping = true;
-        self.wake_pump.notify_one();
+        self.wake_pump.notify_all();
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -200,7 +200,11 @@ impl Server {
                 lockstep::conduct(&host, nodes, &arrivals)
             })?;
         } else {
-            server.spawn("pump".into(), |host| host.pump())?;
+            // A pair of cards has one copy going at a time.
+            let cores = thread::available_parallelism()?.get();
+            for _ in 0..(cards.len() / 2).clamp(1, cores) {
+                server.spawn("pump".into(), |host| host.pump())?;
+            }
         }
         for (node, listener) in cards {
             server.spawn(format!("card{node}"), move |host| {

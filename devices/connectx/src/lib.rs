@@ -148,7 +148,7 @@ impl ConnectX {
     }
 
     #[inline]
-    fn receive_train(&mut self, cx: &mut Context, train: ib::Train) {
+    fn receive_train(&mut self, cx: &mut Context, train: &ib::Train) {
         let side = if train.header.body.is_request() {
             Side::Responder
         } else {
@@ -195,26 +195,26 @@ impl Card for ConnectX {
         *self = Self::new(self.mac, self.hca.link_layer);
     }
 
-    fn receive(&mut self, cx: &mut Context, frame: Frame) {
+    fn receive(&mut self, cx: &mut Context, frame: &Frame) {
         if self.hca.link_layer == LinkLayer::InfiniBand {
             return frame
-                .into_train()
+                .train()
                 .into_iter()
-                .for_each(|train| self.receive_train(cx, train));
+                .for_each(|train| self.receive_train(cx, &train));
         }
         // RoCE needs no steering rule: the card takes it before its flow tables do.
         let is_roce_on = self.hca.port.is_roce_enabled();
         let Some(frame) = self.hca.port.roce.admit(cx, frame, is_roce_on) else {
             return;
         };
-        match frame {
+        match &*frame {
             Frame::Train(train) if is_roce_on => self.receive_train(cx, train),
             Frame::Train(train) => train
                 .cut()
                 .for_each(|bytes| self.hca.receive_frame(cx, &bytes, None)),
             Frame::Burst(_) => {}
             Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => {
-                self.hca.receive_frame(cx, &bytes, None)
+                self.hca.receive_frame(cx, bytes, None)
             }
         }
     }

@@ -122,16 +122,16 @@ impl Card for Hns {
         };
     }
 
-    fn receive(&mut self, cx: &mut Context, frame: Frame) {
+    fn receive(&mut self, cx: &mut Context, frame: &Frame) {
         let is_roce_on = self.roce.is_on;
-        match self.port().admit(cx, frame, is_roce_on) {
+        match self.port().admit(cx, frame, is_roce_on).as_deref() {
             Some(Frame::Train(train)) if is_roce_on => {
                 self.engine.receive(cx, &mut self.roce, train)
             }
             Some(Frame::Train(train)) => {
                 train.cut().for_each(|frame| self.receive_frame(cx, frame))
             }
-            Some(Frame::Ethernet(frame)) => self.receive_frame(cx, frame),
+            Some(Frame::Ethernet(frame)) => self.receive_frame(cx, frame.clone()),
             Some(Frame::InfiniBand(_) | Frame::Burst(_)) | None => {}
         }
     }

@@ -1,4 +1,5 @@
-//! The model alone: signalled 64-byte RDMA writes between two cards, one doorbell each.
+//! The model alone: 64-byte RDMA writes between two cards, in lists whose last is signalled.
+//! The argument is the length of a list, up to 32, which is the default.
 
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use firmware_model::memory::{Mapping, Ram};
 use tavor::defs::*;
 use tavor::{Generation, InfiniHost};
 
-const WRITES: u32 = 200_000;
+const WRITES: u32 = 320_000;
 const MEMORY: u64 = 0x4000;
 const KEY: u32 = 0x300;
 const MAILBOX: u64 = 0x1000;
@@ -80,16 +81,20 @@ fn add_card(lab: &mut Lab, node: usize) {
 fn main() {
     let mut lab = Lab::new(Settings::default());
     (0..2).for_each(|node| add_card(&mut lab, node));
-    let wqe = [
-        NextSeg::default().with_cq_update(true).0,
-        RaddrSeg::default().with_raddr(DATA).with_rkey(KEY).0,
-        DataSeg::default()
-            .with_addr(DATA)
-            .with_lkey(KEY)
-            .with_byte_count(64)
-            .0,
-    ];
-    lab.memory(0).write(WQE, wqe.as_flattened()).unwrap();
+    let argument = std::env::args().find_map(|word| word.parse().ok());
+    let list: u32 = argument.unwrap_or(32).clamp(1, 32);
+    for index in 0..list {
+        let (place, is_last) = ((WQE as u32 >> LOG_WQE_ALIGNMENT) + index, index + 1 == list);
+        let link = (NextSeg::default().with_cq_update(is_last))
+            .with_nda(place + 1)
+            .with_op(WqeOpcode::RDMA_WRITE)
+            .with_nds(if is_last { 0 } else { 3 });
+        let remote = RaddrSeg::default().with_raddr(DATA).with_rkey(KEY);
+        let local = DataSeg::default().with_addr(DATA).with_lkey(KEY);
+        let wqe = [link.0, remote.0, local.with_byte_count(64).0];
+        let address = (place << LOG_WQE_ALIGNMENT).into();
+        lab.memory(0).write(address, wqe.as_flattened()).unwrap();
+    }
     let doorbell = (SendDoorbell::default()
         .with_qpn(NUMBER)
         .with_op(WqeOpcode::RDMA_WRITE))
@@ -97,7 +102,7 @@ fn main() {
     .with_nds(3);
 
     let started = Instant::now();
-    for count in 0..WRITES {
+    for count in 0..WRITES / list {
         // The CQ has one slot, at address 0.
         lab.memory(0)
             .write(0, &Cqe::default().with_owned_by_card(true).0)
@@ -108,5 +113,8 @@ fn main() {
         assert!(Cqe(lab.memory(0).read_array(0).unwrap()).is_send());
         assert_eq!(lab.memory(1).read_array(DATA), Ok(count.to_le_bytes()));
     }
-    println!("{WRITES} writes, {:?} each", started.elapsed() / WRITES);
+    println!(
+        "{WRITES} writes in lists of {list}, {:?} each",
+        started.elapsed() / WRITES
+    );
 }

@@ -135,9 +135,9 @@ impl Card for InfiniHost {
         *self = Self::new(self.mac, self.hca.generation);
     }
 
-    fn receive(&mut self, cx: &mut Context, frame: Frame) {
-        if let Some(train) = frame.into_train() {
-            self.engine.receive(cx, &mut self.hca, train);
+    fn receive(&mut self, cx: &mut Context, frame: &Frame) {
+        if let Some(train) = frame.train() {
+            self.engine.receive(cx, &mut self.hca, &train);
         }
     }
 

@@ -121,12 +121,12 @@ impl Card for X722 {
         self.rdma.statistics.counters = counters;
     }
 
-    fn receive(&mut self, cx: &mut Context, frame: Frame) {
-        self.receive_from_wire(cx, frame);
+    fn receive(&mut self, cx: &mut Context, frame: &Frame) {
+        self.receive_from_wire(cx, frame.clone());
     }
 
-    fn receive_burst(&mut self, cx: &mut Context, burst: Burst) {
-        self.receive_from_wire(cx, Frame::Burst(burst));
+    fn receive_burst(&mut self, cx: &mut Context, burst: &Burst) {
+        self.receive_from_wire(cx, Frame::Burst(burst.clone()));
     }
 
     fn port_changed(&mut self, cx: &mut Context, _: PortEvent) {

@@ -1,5 +1,7 @@
 //! A frame as a step.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use crate::ethernet::{EthernetHeader, Headers, offload};
@@ -83,7 +85,7 @@ impl Step for Packet {
     }
 
     fn name(&self) -> String {
-        let name = match (self.frame.clone().into_train(), self.iwarp_opcode()) {
+        let name = match (self.frame.train(), self.iwarp_opcode()) {
             (Some(train), _) => Some(train.header.body.name()),
             (_, Some(opcode)) if opcode.is_send() => Opcode::SEND.name(),
             (_, opcode) => opcode.and_then(Opcode::name),
@@ -94,7 +96,7 @@ impl Step for Packet {
     fn visit(&mut self, visitor: &mut Visitor) {
         show(visitor, "bytes", self.frame.wire_size() as u64);
         show(visitor, "packets", self.frame.packets());
-        let Some(mut train) = self.frame.clone().into_train() else {
+        let Some(mut train) = self.frame.train().map(Cow::into_owned) else {
             return;
         };
         let (original, header) = (train.header, &mut train.header);

@@ -141,12 +141,11 @@ impl<A: Adapter> Active<'_, '_, A> {
     }
 
     #[inline]
-    pub fn receive_response(&mut self, mut train: Train) {
+    pub fn receive_response(&mut self, train: &Train) {
         let requester = &self.qp.requester;
-        let mut ahead = psn_distance(train.header.psn, requester.psn_at(requester.acked));
+        let ahead = psn_distance(train.header.psn, requester.psn_at(requester.acked));
         if ahead < 0 && ahead.unsigned_abs() < train.packets {
-            train.skip(ahead.unsigned_abs());
-            ahead = 0;
+            return self.receive_response(&train.without(ahead.unsigned_abs()));
         }
         let position = requester.acked.saturating_add_signed(ahead.into());
         if ahead < 0 || position >= requester.unsent {
@@ -172,7 +171,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             Body::Acknowledge(Aeth::Nak(Nak::RemoteOperation)) => {
                 self.fail_oldest(Status::RemoteOperation)
             }
-            _ => match self.place_response(&train) {
+            _ => match self.place_response(train) {
                 Ok(true) => self.progress_to(position + u64::from(train.packets)),
                 Ok(false) => self.qp.requester.recovery.is_resending = true,
                 Err(status) => self.fail_oldest(status),

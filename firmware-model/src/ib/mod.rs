@@ -297,18 +297,18 @@ impl Engine {
 
     /// Takes a train from the wire, if it is for this card.
     #[inline]
-    pub fn receive(&mut self, cx: &mut Context, adapter: &mut impl Adapter, train: Train) {
+    pub fn receive(&mut self, cx: &mut Context, adapter: &mut impl Adapter, train: &Train) {
         let wanted = train.header.destination_qp;
         if wanted == MULTICAST_QP {
-            return self.receive_multicast(cx, adapter, &train);
+            return self.receive_multicast(cx, adapter, train);
         }
         let number = self
             .special
             .get(wanted as usize)
             .map_or(Some(wanted), |&holder| holder);
-        let mut number = number.filter(|_| port::is_destination(cx, adapter, &train));
+        let mut number = number.filter(|_| port::is_destination(cx, adapter, train));
         if train.header.service == Service::Dc && train.header.body.is_request() {
-            number = number.and_then(|target| self.responder_for(cx, adapter, target, &train));
+            number = number.and_then(|target| self.responder_for(cx, adapter, target, train));
         }
         if let Some(number) = number {
             self.with(cx, adapter, number, |qp| qp.receive(train));
@@ -329,7 +329,7 @@ impl Engine {
                 } = active.qp.attributes;
                 let is_echo = is_own && train.header.source_qp == member;
                 if service == Service::Ud && !(is_echo && block_multicast_loopback) {
-                    active.receive(train.clone());
+                    active.receive(train);
                 }
             });
         }

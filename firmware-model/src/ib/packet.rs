@@ -201,12 +201,15 @@ impl Train {
     /// The most packets that a sender puts in a train.
     pub(super) const LONGEST: u32 = 64;
 
-    /// Drops the first `count` packets, which the receiver has already.
-    pub(super) fn skip(&mut self, count: u32) {
-        self.payload.skip((count * self.mtu) as usize);
-        self.header.psn = psn_add(self.header.psn, count);
-        self.header.first = false;
-        self.packets -= count;
+    /// What follows the first `count` packets, which the receiver has already.
+    #[cold]
+    pub(super) fn without(&self, count: u32) -> Self {
+        let mut rest = self.clone();
+        rest.payload.skip((count * self.mtu) as usize);
+        rest.header.psn = psn_add(self.header.psn, count);
+        rest.header.first = false;
+        rest.packets -= count;
+        rest
     }
 
     /// Whether each packet is as long as a path of `mtu` demands.

@@ -294,7 +294,7 @@ impl<A: Adapter> Active<'_, '_, A> {
     }
 
     #[inline]
-    pub fn receive(&mut self, train: Train) {
+    pub fn receive(&mut self, train: &Train) {
         self.count_payload(train.payload.len());
         let (attributes, header) = (&self.qp.attributes, &train.header);
         if matches!(self.qp.state, State::Reset | State::Init | State::Error)
@@ -308,7 +308,7 @@ impl<A: Adapter> Active<'_, '_, A> {
             self.count_bad_key(Counter::BadPkeys);
         } else if is_checked && header.service == Service::Ud && header.qkey != attributes.qkey {
             self.count_bad_key(Counter::BadQkeys);
-        } else if self.follow_peer(&train) {
+        } else if self.follow_peer(train) {
             if train.header.body.is_request() {
                 self.receive_request(train);
             } else if train.header.service.is_reliable() {

@@ -19,10 +19,19 @@ use crate::timing::Origin;
 const WINDOW: u64 = 4 * Train::LONGEST as u64;
 /// Where packets travel alone, one in this many asks for an ACK.
 const ACK_INTERVAL: u64 = 16;
+/// The most trains in one step. One ACK answers them all.
+const BURST: usize = 16;
 /// The most requests that one step flushes.
 pub(super) const FLUSH_BATCH: usize = 256;
 /// A Q_Key with this bit stands for the QP's own.
 const CONTROLLED_QKEY: u32 = 1 << 31;
+
+enum Sent {
+    Nothing,
+    /// One packet of a send or a write, so another can follow in the same step.
+    Short,
+    Other,
+}
 
 /// A request that has its packet numbers.
 pub(super) struct Started {
@@ -77,7 +86,7 @@ impl Requester {
 }
 
 impl<A: Adapter> Active<'_, '_, A> {
-    /// One step of sending: at most one train.
+    /// One step of sending: one train, or a few short ones.
     pub fn send(&mut self) {
         match self.qp.state {
             State::ReadyToSend | State::Draining => {}
@@ -103,10 +112,21 @@ impl<A: Adapter> Active<'_, '_, A> {
         } else {
             WINDOW
         };
-        let room = window.saturating_sub(requester.next - requester.acked);
-        if room > 0 && (requester.next < requester.end || self.start_next()) {
-            self.send_train(room.min(port::longest_train(self.cx).into()) as u32);
+        // An unreliable request completes at the next step, and so must have been delivered by then.
+        let is_single = self.cx.is_timed() || !self.qp.attributes.service.is_reliable();
+        for _ in 0..if is_single { 1 } else { BURST } {
+            let requester = &self.qp.requester;
+            let room = window.saturating_sub(requester.next - requester.acked);
+            if room == 0 || !(requester.next < requester.end || self.start_next()) {
+                return;
+            }
+            match self.send_train(room.min(port::longest_train(self.cx).into()) as u32) {
+                Sent::Nothing => return,
+                Sent::Short => {}
+                Sent::Other => break,
+            }
         }
+        self.wake_sender();
     }
 
     /// Completes the requests that are wholly acknowledged.
@@ -241,11 +261,13 @@ impl<A: Adapter> Active<'_, '_, A> {
     }
 
     /// Sends up to `most` packets of the request at the send position.
-    fn send_train(&mut self, most: u32) {
+    fn send_train(&mut self, most: u32) -> Sent {
         let (requester, attributes) = (&self.qp.requester, &self.qp.attributes);
-        let index = requester
-            .started
-            .partition_point(|each| each.end <= requester.next);
+        // Unless it is sending again, that is the newest.
+        let index = match requester.started.back() {
+            Some(newest) if newest.start <= requester.next => requester.started.len() - 1,
+            _ => (requester.started).partition_point(|each| each.end <= requester.next),
+        };
         let Started {
             ref request,
             length,
@@ -258,14 +280,15 @@ impl<A: Adapter> Active<'_, '_, A> {
             if index == 0 {
                 self.fail_oldest(status);
             }
-            return;
+            return Sent::Nothing;
         }
         let path = request
             .destination
             .as_ref()
             .map_or(&attributes.path, |to| &to.path);
         if let Some(pause) = port::pause_for(self.cx, self.number, path) {
-            return self.wake(Job::Send, pause);
+            self.wake(Job::Send, pause);
+            return Sent::Nothing;
         }
 
         let (mtu, left) = (attributes.mtu, (end - requester.next) as u32);
@@ -290,12 +313,12 @@ impl<A: Adapter> Active<'_, '_, A> {
             Ok(payload) => payload,
             Err(error) => {
                 if self.awaits_send_pages(error, index) {
-                    return;
+                    return Sent::Nothing;
                 }
                 self.cx
                     .misuse(format_args!("QP {:#x} cannot send: {error}", self.number));
                 self.qp.requester.started[index].failure = Some(Status::LocalProtection);
-                return self.wake_sender();
+                return Sent::Other;
             }
         };
         let header = self.request_header(request, length, offset, numbers == left);
@@ -310,7 +333,11 @@ impl<A: Adapter> Active<'_, '_, A> {
         if header.service.is_reliable() && !requester.ack_timer.is_running() {
             self.await_acknowledgement();
         }
-        self.wake_sender();
+        if packets == 1 && !fetches {
+            Sent::Short
+        } else {
+            Sent::Other
+        }
     }
 
     #[inline]

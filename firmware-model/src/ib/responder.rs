@@ -66,11 +66,12 @@ impl Responder {
 
 impl<A: Adapter> Active<'_, '_, A> {
     #[inline]
-    pub fn receive_request(&mut self, mut train: Train) {
+    pub fn receive_request(&mut self, train: &Train) {
         self.serve_backlog();
-        if self.qp.responder.backlog.front().is_none() && !self.must_wait(&train) {
+        if self.qp.responder.backlog.front().is_none() && !self.must_wait(train) {
             return self.serve(train);
         }
+        let mut train = train.clone();
         train.payload.detach();
         let bytes = train.payload.len();
         self.qp.responder.backlog.push(self.cx, train, bytes);
@@ -80,9 +81,9 @@ impl<A: Adapter> Active<'_, '_, A> {
     pub fn serve_backlog(&mut self) {
         while let Some(next) = self.qp.responder.backlog.front().cloned()
             && !self.must_wait(&next)
-            && let Some(train) = self.qp.responder.backlog.pop()
         {
-            self.serve(train);
+            self.qp.responder.backlog.pop();
+            self.serve(&next);
         }
     }
 
@@ -122,7 +123,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         backlog.must_wait(self.cx, receive.is_some(), task)
     }
 
-    fn serve(&mut self, train: Train) {
+    fn serve(&mut self, train: &Train) {
         if self.qp.responder.is_failing {
             return;
         }
@@ -136,11 +137,11 @@ impl<A: Adapter> Active<'_, '_, A> {
         if service.is_reliable() {
             self.serve_reliably(train)
         } else {
-            self.serve_unreliably(&train)
+            self.serve_unreliably(train)
         }
     }
 
-    fn serve_reliably(&mut self, mut train: Train) {
+    fn serve_reliably(&mut self, train: &Train) {
         let expected = self.qp.responder.expected_psn;
         match psn_distance(train.header.psn, expected) {
             0 => {}
@@ -151,11 +152,13 @@ impl<A: Adapter> Active<'_, '_, A> {
                 }
                 return;
             }
-            behind if behind.unsigned_abs() < train.packets => train.skip(behind.unsigned_abs()),
+            behind if behind.unsigned_abs() < train.packets => {
+                return self.serve_reliably(&train.without(behind.unsigned_abs()));
+            }
             _ => return self.serve_duplicate(&train.header),
         }
         self.qp.responder.has_reported_gap = false;
-        match self.carry_out(&train) {
+        match self.carry_out(train) {
             Ok(numbers) => {
                 self.qp.responder.expected_psn = psn_add(expected, numbers);
                 let Header {

@@ -55,18 +55,19 @@ impl Response {
 }
 
 impl<A: Adapter> Active<'_, '_, A> {
-    /// Sends a response without data, at once unless others wait.
+    /// Sends a response without data, at once unless others wait or a further request is arriving.
     #[inline]
     pub fn answer(&mut self, psn: u32, body: Body) {
         let responses = &mut self.qp.responder.responses;
-        if responses.is_empty() {
-            return self.transmit_response(self.header(body, psn), 1, Payload::default());
-        }
         // A later acknowledgement says all that an earlier one did, which bounds the queue.
-        if responses.back().is_some_and(Response::is_acknowledgement) {
-            responses.pop_back();
+        responses.pop_back_if(|last| last.is_acknowledgement());
+        let may_wait = body == Body::Acknowledge(Aeth::Ack)
+            && self.cx.lab.wire.brings_request_for(self.number);
+        if responses.is_empty() && !may_wait {
+            self.transmit_response(self.header(body, psn), 1, Payload::default());
+        } else {
+            self.queue(Response::Short { psn, body });
         }
-        self.queue(Response::Short { psn, body });
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! RoCE v1 and v2: the GID table, and the headers from Ethernet's to UDP's.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -144,14 +145,21 @@ impl RocePort {
     /// The frame, if the port takes it; with `is_roce_on`, a RoCE packet comes back as a train.
     /// The port's own trains reach it whatever the link's state and MTU.
     #[inline]
-    pub fn admit(&mut self, cx: &mut Context, mut frame: Frame, is_roce_on: bool) -> Option<Frame> {
-        if let Frame::Ethernet(bytes) = &frame
-            && is_roce_on
-            && let Some(decoded) = decode(bytes)
-        {
-            frame = Frame::Train(decoded.map_err(|error| cx.misuse(error)).ok()?);
-        }
-        let is_own = matches!(frame, Frame::Train(_))
+    pub fn admit<'a>(
+        &mut self,
+        cx: &mut Context,
+        frame: &'a Frame,
+        is_roce_on: bool,
+    ) -> Option<Cow<'a, Frame>> {
+        let frame = match frame {
+            Frame::Ethernet(bytes) if is_roce_on && let Some(decoded) = decode(bytes) => {
+                Cow::Owned(Frame::Train(
+                    decoded.map_err(|error| cx.misuse(error)).ok()?,
+                ))
+            }
+            _ => Cow::Borrowed(frame),
+        };
+        let is_own = matches!(*frame, Frame::Train(_))
             && frame
                 .addresses()
                 .is_some_and(|(_, source)| self.has_mac(source));

@@ -5,10 +5,12 @@ mod translation;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::copy::LargeCopy;
 use crate::memory::{DmaError, GuestMemory};
 use crate::payload::{Payload, Reader};
 use crate::table::Table;
@@ -300,6 +302,16 @@ impl Keys {
         }
         if self.has_signature(segments) {
             return self.scatter_signed(memory, claim, segments, offset, source);
+        }
+        if len >= LargeCopy::SHORTEST
+            && memory.may_defer.take()
+            && let Some(source) = source.unread()
+        {
+            let mut target = Payload::default();
+            let mut refer = |address, len| memory.refer_to_target(address, len, &mut target);
+            self.translate(claim, segments, offset, len, &mut refer)?;
+            memory.share_in(Arc::new(LargeCopy::new(source, target)));
+            return Ok(());
         }
         let mut copy = |address, len| memory.write_from(address, len, &mut source);
         self.translate(claim, segments, offset, len, &mut copy)

@@ -6,8 +6,9 @@
 use std::cell::Cell;
 
 use bytes::Bytes;
-use crc::{CRC_16_T10_DIF, Crc};
+use crc::{CRC_16_T10_DIF, Crc, Table};
 use etherparse::checksum::Sum16BitWords;
+use smallvec::SmallVec;
 
 use super::{Claim, KeyError, Keys, Segment};
 use crate::layout::zero_extended;
@@ -18,7 +19,7 @@ pub const GUARD: u64 = 0xffff << 48;
 pub const APPLICATION_TAG: u64 = 0xffff << 32;
 pub const REFERENCE_TAG: u64 = 0xffff_ffff;
 
-static T10: Crc<u16> = Crc::<u16>::new(&CRC_16_T10_DIF);
+static T10: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_T10_DIF);
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Guard {
@@ -156,12 +157,17 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn read(&self, address: u64, len: usize) -> Result<Vec<u8>, KeyError> {
-        let mut bytes = vec![0; len];
-        (self
-            .keys
-            .read(self.memory, self.claim, self.key, address, &mut bytes))
-        .map(|()| bytes)
+    /// Appends a range of the key's memory to `bytes`.
+    fn read(&self, address: u64, len: usize, bytes: &mut Vec<u8>) -> Result<(), KeyError> {
+        let start = bytes.len();
+        bytes.resize(start + len, 0);
+        (self.keys).read(
+            self.memory,
+            self.claim,
+            self.key,
+            address,
+            &mut bytes[start..],
+        )
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), KeyError> {
@@ -179,7 +185,7 @@ impl Transfer<'_> {
     }
 
     /// Checks a block's field from `source`, and returns that for the other side.
-    fn hand_over(&self, source: Domain, block: u64, data: &[u8], field: &[u8]) -> Vec<u8> {
+    fn hand_over(&self, source: Domain, block: u64, data: &[u8], field: &[u8]) -> SmallVec<u8, 8> {
         let signature = &self.signed.signature;
         let (from, to) = (
             signature.protections[source as usize],
@@ -210,18 +216,22 @@ impl Transfer<'_> {
     fn send(&self, address: u64, len: usize, wire: &mut Vec<u8>) -> Result<(), KeyError> {
         let signature = &self.signed.signature;
         self.each_block(address, len, |block, at, part| {
-            // Of a block that is cut short, only the data goes, and nothing can be checked.
-            let mut bytes = match self.read(at, signature.stride(Domain::Memory)) {
+            let start = wire.len();
+            match self.read(at, signature.stride(Domain::Memory), wire) {
+                // Of a block that is cut short, only the data goes, and nothing can be checked.
                 Err(KeyError::OutOfBounds(_)) if part.end <= signature.block => {
-                    return self
-                        .read(at, part.end)
-                        .map(|bytes| wire.extend(&bytes[part]));
+                    wire.truncate(start);
+                    self.read(at, part.end, wire)?;
                 }
-                whole => whole?,
-            };
-            let field = bytes.split_off(signature.block);
-            bytes.extend(self.hand_over(Domain::Memory, block, &bytes, &field));
-            wire.extend(&bytes[part]);
+                whole => {
+                    whole?;
+                    let (data, field) = wire[start..].split_at(signature.block);
+                    let field = self.hand_over(Domain::Memory, block, data, field);
+                    wire.splice(start + signature.block.., field);
+                }
+            }
+            wire.truncate(start + part.end);
+            wire.drain(start..start + part.start);
             Ok(())
         })
     }
@@ -233,8 +243,9 @@ impl Transfer<'_> {
             ..
         } = self.signed;
         let size = signature.block;
+        let mut data = Vec::new();
         self.each_block(address, len, |block, at, part| {
-            let mut data = vec![0; part.end.min(size).saturating_sub(part.start)];
+            data.resize(part.end.min(size).saturating_sub(part.start), 0);
             wire.read(&mut data);
             self.write(at.saturating_add(part.start as u64), &data)?;
             let mut field = arriving.get();
@@ -244,7 +255,8 @@ impl Transfer<'_> {
                 return Ok(());
             }
             if data.len() < size {
-                data = self.read(at, size)?;
+                data.clear();
+                self.read(at, size, &mut data)?;
             }
             let field = self.hand_over(Domain::Wire, block, &data, &field[..part.end - size]);
             self.write(at.saturating_add(size as u64), &field)

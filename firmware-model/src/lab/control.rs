@@ -84,9 +84,9 @@ impl Lab {
     pub(super) fn resume(&mut self, node: usize, step: Box<dyn Any>) {
         match step.downcast::<Packet>() {
             Ok(packet) if packet.is_arriving => {
-                packet.frames().for_each(|it| self.enter_port(node, it))
+                packet.frames().for_each(|it| self.enter_port(node, &it))
             }
-            Ok(packet) => packet.frames().for_each(|it| self.switch(node, it)),
+            Ok(packet) => packet.frames().for_each(|it| self.switch(node, &it)),
             Err(step) => {
                 let (card, mut cx) = self.enter(node);
                 if let Some(access) = step.downcast_ref::<RegisterAccess>() {

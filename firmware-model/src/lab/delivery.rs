@@ -4,6 +4,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{Lab, Output, Shared};
+use crate::copy::LargeCopy;
 use crate::ethernet::MacAddress;
 use crate::faults::Packet;
 use crate::hook::Kind;
@@ -13,16 +14,21 @@ use crate::subnet;
 use crate::wire::{Frame, Hop};
 
 impl Lab {
-    /// Empties the wire, and returns the bytes that it carried. Doing so after every step is what
+    /// What a frame counts as, beside its payload.
+    const FRAME_COST: usize = 4 << 10;
+
+    /// Empties the wire, and returns what that has cost, in bytes. Doing so after every step is what
     /// lets a train refer to the sender's memory: nothing can give that memory back meanwhile.
     pub(super) fn deliver(&mut self) -> usize {
         let mut carried = 0;
         loop {
             if let Some((node, hop, frame)) = self.shared.wire.next() {
-                carried += frame.wire_size();
-                match hop {
-                    Hop::Loopback => self.arrive(node, frame),
-                    Hop::Switch => self.enter_switch(node, frame),
+                let size = frame.payload_size();
+                carried += size + Self::FRAME_COST;
+                if size >= LargeCopy::SHORTEST && self.may_defer && self.deferred.is_none() {
+                    self.carry_large(node, hop, &frame);
+                } else {
+                    self.carry(node, hop, &frame);
                 }
             } else if let Some(output) = self.shared.subnet.next_output() {
                 self.leave_subnet(output);
@@ -35,7 +41,31 @@ impl Lab {
         }
     }
 
-    pub(super) fn enter_switch(&mut self, node: usize, frame: Frame) {
+    #[inline]
+    fn carry(&mut self, node: usize, hop: Hop, frame: &Frame) {
+        match hop {
+            Hop::Loopback => self.arrive(node, frame),
+            Hop::Switch => self.enter_switch(node, frame),
+        }
+    }
+
+    /// If the receiver leaves its copy for later, the sender's memory waits for that too.
+    fn carry_large(&mut self, node: usize, hop: Hop, frame: &Frame) {
+        for function in self.functions.iter().flatten() {
+            function.memory.may_defer.set(true);
+        }
+        self.carry(node, hop, frame);
+        let memories = self.functions.iter().flatten().map(|it| &it.memory);
+        for receiver in memories.filter(|memory| !memory.may_defer.take()) {
+            if let Some((copy, sender)) = receiver.copy().zip(self.functions[node].as_ref()) {
+                sender.memory.share_in(copy.clone());
+                self.deferred = Some(copy);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter_switch(&mut self, node: usize, frame: &Frame) {
         if self.shared.gate.is_active() || self.shared.settings.capture {
             self.pass_frame(node, frame, Kind::Packet, Self::switch);
         } else {
@@ -50,9 +80,9 @@ impl Lab {
     fn pass_frame(
         &mut self,
         node: usize,
-        frame: Frame,
+        frame: &Frame,
         kind: Kind,
-        next: fn(&mut Self, usize, Frame),
+        next: fn(&mut Self, usize, &Frame),
     ) {
         let Shared {
             gate,
@@ -62,25 +92,27 @@ impl Lab {
         } = &mut self.shared;
         if !frame.is_real() && (settings.capture || gate.watches(kind, node)) {
             let packets = frame.cut().into_iter();
-            return packets.for_each(|packet| self.pass_frame(node, packet, kind, next));
+            return packets.for_each(|packet| self.pass_frame(node, &packet, kind, next));
         }
-        let packet = Packet::new(frame, kind == Kind::Arrival);
+        let packet = Packet::new(frame.clone(), kind == Kind::Arrival);
         if let Some(packet) = gate.pass(clock.now(), node, packet).passed() {
-            packet.frames().for_each(|frame| next(self, node, frame));
+            packet.frames().for_each(|frame| next(self, node, &frame));
         }
     }
 
-    pub(super) fn switch(&mut self, from: usize, frame: Frame) {
+    pub(super) fn switch(&mut self, from: usize, frame: &Frame) {
         if !self.shared.wire.has_cable(from) {
             return;
         }
-        self.capture(&frame);
-        self.shared.wire.count_departure(from, &frame);
+        if self.shared.settings.capture {
+            self.capture(frame);
+        }
+        self.shared.wire.count_departure(from, frame);
         if let Some((destination, source)) = frame.addresses() {
             self.shared.wire.learn(source, from);
             self.switch_ethernet(from, destination, frame);
-        } else if let Some(train) = frame.into_train() {
-            self.switch_infiniband(from, train);
+        } else if let Some(train) = frame.train() {
+            self.switch_infiniband(from, &train, frame);
         }
     }
 
@@ -100,7 +132,7 @@ impl Lab {
         }
     }
 
-    fn switch_ethernet(&mut self, from: usize, destination: MacAddress, frame: Frame) {
+    fn switch_ethernet(&mut self, from: usize, destination: MacAddress, frame: &Frame) {
         match self.shared.wire.port_of(destination) {
             Some(to) if to == from => {}
             Some(to) => self.leave_switch(from, to, frame),
@@ -110,14 +142,14 @@ impl Lab {
                         .as_ref()
                         .is_none_or(|function| !function.is_infiniband)
                     {
-                        self.leave_switch(from, to, frame.clone());
+                        self.leave_switch(from, to, frame);
                     }
                 }
             }
         }
     }
 
-    fn switch_infiniband(&mut self, from: usize, train: Train) {
+    fn switch_infiniband(&mut self, from: usize, train: &Train, frame: &Frame) {
         let (subnet, size) = (
             &mut self.shared.subnet,
             train.wire_size() - train.packets as usize * VCRC_SIZE,
@@ -130,11 +162,8 @@ impl Lab {
         };
         let mut receivers = SmallVec::new();
         subnet.forward(from, route.dlid, train.packets.into(), size, &mut receivers);
-        if let Some((&last, others)) = receivers.split_last() {
-            others
-                .iter()
-                .for_each(|&to| self.leave_switch(from, to, Frame::Train(train.clone())));
-            self.leave_switch(from, last, Frame::Train(train));
+        for &to in &receivers {
+            self.leave_switch(from, to, frame);
         }
     }
 
@@ -149,7 +178,7 @@ impl Lab {
                 if is_from_fabric {
                     self.capture(&frame);
                 }
-                self.reach_port(node, frame);
+                self.reach_port(node, &frame);
             }
             subnet::Output::Event { node, event } => {
                 let (card, mut cx) = self.enter(node);
@@ -159,14 +188,14 @@ impl Lab {
     }
 
     #[inline]
-    fn leave_switch(&mut self, from: usize, to: usize, frame: Frame) {
+    fn leave_switch(&mut self, from: usize, to: usize, frame: &Frame) {
         match &mut self.shared.timing {
-            Some(timing) if self.functions[to].is_some() => timing.forward(from, to, frame),
+            Some(timing) if self.functions[to].is_some() => timing.forward(from, to, frame.clone()),
             _ => self.reach_port(to, frame),
         }
     }
 
-    pub(super) fn reach_port(&mut self, node: usize, frame: Frame) {
+    pub(super) fn reach_port(&mut self, node: usize, frame: &Frame) {
         if self.shared.gate.watches(Kind::Arrival, node) {
             self.pass_frame(node, frame, Kind::Arrival, Self::enter_port);
         } else {
@@ -174,14 +203,14 @@ impl Lab {
         }
     }
 
-    pub(super) fn enter_port(&mut self, node: usize, frame: Frame) {
+    pub(super) fn enter_port(&mut self, node: usize, frame: &Frame) {
         if self.shared.wire.has_cable(node) {
-            self.shared.wire.count_arrival(node, &frame);
+            self.shared.wire.count_arrival(node, frame);
             self.arrive(node, frame);
         }
     }
 
-    pub(super) fn arrive(&mut self, node: usize, frame: Frame) {
+    pub(super) fn arrive(&mut self, node: usize, frame: &Frame) {
         if self.functions[node].is_some() {
             let (card, mut cx) = self.enter(node);
             return match frame {
@@ -200,7 +229,7 @@ impl Lab {
             }
         };
         match frame {
-            Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => emit(bytes),
+            Frame::Ethernet(bytes) | Frame::InfiniBand(bytes) => emit(bytes.clone()),
             Frame::Train(train) => train.cut().for_each(emit),
             Frame::Burst(burst) => burst.cut().for_each(emit),
         }

@@ -1,6 +1,7 @@
 //! A lab: cards and links, the wire between them, and one clock.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use crate::card::{Card, Context};
 use crate::clock::{Clock, Time};
 use crate::contract::{Check, Findings, Ledger};
+use crate::copy::LargeCopy;
 use crate::ethernet::MacAddress;
 use crate::faults::Gate;
 use crate::hook::{Kind, Signal};
@@ -154,6 +156,15 @@ pub struct Lab {
     shared: Shared,
     /// As [`Lab::advance`] last gave it. A timed lab's clock may be behind.
     told: Time,
+    /// Whether the next large copy is left to the caller, and that copy.
+    may_defer: bool,
+    deferred: Option<Arc<LargeCopy>>,
+}
+
+/// A card's tasks would only wait for its copy, so they are passed over meanwhile.
+#[inline]
+fn is_free(functions: &[Option<Function>], node: usize) -> bool {
+    (functions[node].as_ref()).is_none_or(|function| !function.memory.is_copying())
 }
 
 impl Lab {
@@ -168,6 +179,8 @@ impl Lab {
         Self {
             functions: Vec::new(),
             told: Time::ZERO,
+            may_defer: false,
+            deferred: None,
             shared: Shared {
                 timing: timing.map(|timing| Box::new(Timing::new(timing, settings.seed))),
                 gate: Gate::new(&settings),
@@ -316,6 +329,7 @@ impl Lab {
 
     pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
         self.take_registers(node, true);
+        self.memory(node).finish_copy();
         let &mut Function {
             is_gone,
             registers: map,
@@ -420,7 +434,8 @@ impl Lab {
             ..
         } = &self.shared;
         let event = timing.as_ref().and_then(|timing| timing.next_due());
-        let tasks = clock.next_due().into_iter().chain(gate.next_due());
+        let task = clock.next_due(|node| is_free(&self.functions, node));
+        let tasks = task.into_iter().chain(gate.next_due());
         tasks.chain(event).min()
     }
 
@@ -432,16 +447,26 @@ impl Lab {
             return;
         }
         let mut spent = 0;
-        while spent < Self::SLICE && self.run_task() {
+        while spent < Self::SLICE && self.deferred.is_none() && self.run_task() {
             spent += Self::TASK_COST + self.deliver();
         }
+    }
+
+    /// The same, but it stops at a large copy. The caller finishes that, and then comes back, since
+    /// neither of its cards has a task due until then.
+    pub fn run_to_copy(&mut self) -> Option<Arc<LargeCopy>> {
+        // With two nodes, nobody else could use the lab meanwhile.
+        self.may_defer = self.shared.timing.is_none() && self.functions.len() > 2;
+        self.run();
+        self.may_defer = false;
+        self.deferred.take()
     }
 
     /// Returns whether anything was due.
     #[inline]
     fn run_task(&mut self) -> bool {
         let effect = self.shared.gate.pop(self.shared.clock.now());
-        let task = self.shared.clock.pop();
+        let task = self.shared.clock.pop(|node| is_free(&self.functions, node));
         let was_due = effect.is_some() || task.is_some();
         // They take turns, so that neither a storm nor traffic starves the other.
         if let Some((node, effect)) = effect {

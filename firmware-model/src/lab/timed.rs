@@ -62,7 +62,7 @@ impl Lab {
                 Some(to) => self.hand_over(to, *parcel),
                 None => {
                     self.timing().switching = Some(parcel.ticket);
-                    self.enter_switch(parcel.from, parcel.frame);
+                    self.enter_switch(parcel.from, &parcel.frame);
                     self.timing().switching = None;
                 }
             },
@@ -91,9 +91,9 @@ impl Lab {
         let name = is_traced.then(|| Packet::new(frame.clone(), true).name());
         let size = frame.wire_size();
         if is_loopback {
-            self.arrive(to, frame);
+            self.arrive(to, &frame);
         } else {
-            self.reach_port(to, frame);
+            self.reach_port(to, &frame);
         }
 
         let landing = self.book_writes(to, Some(&ticket));
@@ -130,6 +130,7 @@ impl Lab {
 
     /// Ends all that is on its way between a card and its guest, before its time.
     pub fn clear_bus(&mut self, node: usize) {
+        self.memory(node).finish_copy();
         self.take_registers(node, true);
         self.book_writes(node, None);
         self.land(node, true);

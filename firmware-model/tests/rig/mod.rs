@@ -159,12 +159,12 @@ impl Card for TestCard {
 
     fn port_changed(&mut self, _: &mut Context, _: PortEvent) {}
 
-    fn receive(&mut self, cx: &mut Context, frame: Frame) {
-        let Some(train) = frame.into_train() else {
+    fn receive(&mut self, cx: &mut Context, frame: &Frame) {
+        let Some(train) = frame.train() else {
             return;
         };
         self.engine
-            .receive(cx, &mut *self.queues.lock().unwrap(), train);
+            .receive(cx, &mut *self.queues.lock().unwrap(), &train);
     }
 
     fn run(&mut self, cx: &mut Context, task: Task) {

@@ -164,7 +164,9 @@ struct target {
 // Fills guards and unwritten messages. No content has this byte.
 #define BLANK 0xee
 
+// Its pages lie apart on the bus, or with `create_plain_arena` wherever the kernel puts them.
 struct arena create_arena(size_t largest_message, int access);
+struct arena create_plain_arena(size_t largest_message, int access);
 void destroy_arena(struct arena *arena);
 // Gives a blank message. Each variant of a layout has its own offsets and cuts.
 struct message lay_out(const struct arena *arena, size_t size, enum layout layout, int variant);

@@ -32,20 +32,28 @@ uint8_t content_byte(unsigned seed, size_t offset) {
     return content()[place_in_table(seed, offset)];
 }
 
-struct arena create_arena(size_t largest_message, int access) {
+static struct arena make_arena(size_t largest_message, int access, size_t scattered) {
     struct arena arena = {.size = largest_message + SLACK};
     arena.start =
         mmap(NULL, arena.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(arena.start != MAP_FAILED);
     // The first pages are small and are touched out of order, so they are not contiguous. Any
     // others may be huge.
-    size_t small = MIN(arena.size, 4 * MIB);
+    size_t small = MIN(arena.size, scattered);
     REQUIRE(!madvise(arena.start, small, MADV_NOHUGEPAGE));
     for (size_t offset = 0; offset < small; offset += 3 * PAGE)
         arena.start[offset] = BLANK;
     REQUIRE(arena.regions[0] = ibv_reg_mr(card.pd, arena.start, arena.size, access));
     REQUIRE(arena.regions[1] = ibv_reg_mr(card.pd, arena.start + 13, arena.size - 29, access));
     return arena;
+}
+
+struct arena create_arena(size_t largest_message, int access) {
+    return make_arena(largest_message, access, 4 * MIB);
+}
+
+struct arena create_plain_arena(size_t largest_message, int access) {
+    return make_arena(largest_message, access, 0);
 }
 
 void destroy_arena(struct arena *arena) {

@@ -3,12 +3,14 @@
 #include "check.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #define RING 1024
 // The requests for each completion, and the most in flight, in a stream of small messages.
 #define BATCH 32
 #define WINDOW 128
 #define LARGE (16 * KIB)
+#define NAP_MICROSECONDS 1000
 #define MOST_TIMES 4096
 
 struct plan {
@@ -16,7 +18,7 @@ struct plan {
     enum ibv_wr_opcode opcode;
     size_t size;
     int list, alive;
-    bool is_latency, uses_events, uses_srq, is_paged, uses_device_memory;
+    bool is_latency, uses_events, uses_srq, is_paged, is_scattered, uses_device_memory;
     double seconds;
 };
 
@@ -38,9 +40,11 @@ static int completions(struct sample *sample) {
     struct ibv_cq *cq = sample->end.cq;
     int count;
     for (bool is_armed = false; !(count = ibv_poll_cq(cq, BATCH, found));) {
-        if (!sample->plan.uses_events)
-            continue;
-        if ((is_armed = !is_armed)) {
+        if (!sample->plan.uses_events) {
+            // A receiver has its ring to fall back on, and leaves its core to the server.
+            if (!is_requester)
+                usleep(NAP_MICROSECONDS);
+        } else if ((is_armed = !is_armed)) {
             REQUIRE(!ibv_req_notify_cq(cq, 0));
         } else {
             REQUIRE(!ibv_get_cq_event(sample->end.channel, &cq, &(void *){0}));
@@ -143,7 +147,8 @@ static void time_messages(struct plan plan) {
         plan, {.type = plan.type, .uses_srq = plan.uses_srq, .depth = RING, .pieces = 2}};
     bool adds = plan.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
     int access = ALL_ACCESS | (plan.is_paged ? IBV_ACCESS_ON_DEMAND : 0);
-    struct arena arena = create_arena(plan.size, access);
+    struct arena arena =
+        (plan.is_scattered ? create_arena : create_plain_arena)(plan.size, access);
     struct message message = lay_out(&arena, plan.size, plan.size % 2 ? UNALIGNED : ALIGNED, 0);
     uint8_t *bytes = bytes_of(message.pieces);
     if (++seed, is_requester != (plan.opcode == IBV_WR_RDMA_READ))
@@ -198,7 +203,7 @@ static void time_messages(struct plan plan) {
 
 // Makes and destroys connections, each of which carries one checked write.
 static void time_connections(struct plan plan) {
-    struct arena arena = create_arena(plan.size, ALL_ACCESS);
+    struct arena arena = create_plain_arena(plan.size, ALL_ACCESS);
     puts("timing");
     double started = now();
     size_t count = 0;
@@ -227,7 +232,7 @@ static void time_connections(struct plan plan) {
 
 // Registers and deregisters memory that is present, `alive` regions at a time.
 static void time_regions(struct plan plan) {
-    struct arena arena = create_arena(plan.size, ALL_ACCESS);
+    struct arena arena = create_plain_arena(plan.size, ALL_ACCESS);
     struct ibv_mr **regions = calloc(plan.alive, sizeof *regions);
     puts("timing");
     double started = now();
@@ -275,6 +280,7 @@ void take_sample(char *words) {
               WORD("uc", plan.type = IBV_QPT_UC) || WORD("ud", plan.type = IBV_QPT_UD) ||
               WORD("srq", plan.uses_srq = true) || WORD("latency", plan.is_latency = true) ||
               WORD("events", plan.uses_events = true) || WORD("paged", plan.is_paged = true) ||
+              WORD("scattered", plan.is_scattered = true) ||
               WORD("device-memory", plan.uses_device_memory = true) ||
               WORD("connections", run = time_connections) || WORD("regions", run = time_regions) ||
               WORD("crowd", run = time_crowd) || sscanf(word, "size=%zu", &plan.size) == 1 ||
