@@ -42,7 +42,7 @@ layout! {
         tag: u64 = 0x40;
         va: u64 = 0x80;
         rkey: u32 = 0xc0;
-        len: u32 = 0xe0;
+        length: u32 = 0xe0;
     }
 
     pub struct TmSeg[0x100] {

@@ -43,7 +43,7 @@ impl Rendezvous {
                 address: headers.va(),
                 key: headers.rkey(),
             };
-            let length = headers.len();
+            let length = headers.length();
             let segment = oldest.buffer.first().map(|&it| Segment { length, ..it });
             ("RDMA_READ", Operation::Read(remote), segment)
         };
@@ -90,7 +90,7 @@ impl Hca {
         if was_fin {
             return Some(());
         }
-        self.report_read(cx, qpn, index, has_succeeded.then(|| headers.len()))
+        self.report_read(cx, qpn, index, has_succeeded.then(|| headers.length()))
     }
 
     fn report_read(

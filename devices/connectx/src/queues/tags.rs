@@ -91,7 +91,7 @@ impl Tags {
         let position = live.position(|it| headers.tag() & it.mask == it.tag)?;
         let Entry { index, buffer, .. } = self.entries.remove(position);
         let is_served = (TmHeaders::SIZE..=LONGEST_REQUEST).contains(&len)
-            && u64::from(headers.len()) <= total_length(&buffer);
+            && u64::from(headers.length()) <= total_length(&buffer);
         let (op, skipped) = match headers.opcode() {
             TmhOp::EAGER => (TmOp::CONSUMED_MSG, TMH_SIZE),
             _ if is_served => (TmOp::CONSUMED, len),
