@@ -384,8 +384,8 @@ fn a_large_copy_is_left_to_the_caller_and_anything_that_needs_it_finishes_it() {
     };
     let mut rig = Rig::new(attributes, Encapsulation::V2Ipv4);
     rig.lab.add_link();
-    let sent = rig.read(0, 0, LENGTH);
-    assert_ne!(rig.read(1, 0, LENGTH), sent);
+    let sent = vec![7; LENGTH as usize];
+    rig.lab.memory(0).write(0, &sent).unwrap();
     rig.post(1, Operation::Write(remote(0), None), 0, LENGTH);
     let copy = rig.lab.run_to_copy().unwrap();
     assert!(rig.lab.next_due().is_none_or(|due| due > rig.now));

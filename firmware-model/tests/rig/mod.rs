@@ -267,7 +267,7 @@ impl Rig {
                 ..Key::default()
             };
             keys.insert(key, Translation::Physical);
-            let mut port = RocePort::new(ethernet::Port::new(1522));
+            let mut port = RocePort::new(ethernet::Port::new(9000));
             port.set_address(0, Some(address(node)));
             let moves = vec![State::Init, State::ReadyToReceive, State::ReadyToSend];
             let (counters, sends, receives, sent, received, events) = Default::default();

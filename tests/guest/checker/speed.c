@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define RING 1024
+// The queues of iWARP cards are short.
+#define RING (card.is_iwarp ? 256u : 1024u)
 // The requests for each completion, and the most in flight, in a stream of small messages.
 #define BATCH 32
 #define WINDOW 128
