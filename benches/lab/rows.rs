@@ -157,7 +157,9 @@ fn perftest(name: &str, command: &str, size: usize) -> Row {
 }
 
 fn verbs() -> Vec<Row> {
-    let mut rows = Vec::from(SIZES.map(|size| stream("RC write", "write", size)));
+    // Soft-RoCE would need seconds for each of the largest.
+    let fits = |size| if size > MIB { Fits::Cards } else { Fits::All };
+    let mut rows = Vec::from(SIZES.map(|size| stream("RC write", "write", size).on(fits(size))));
     rows.push(stream(
         "RC write between scattered pages",
         "write/scattered",

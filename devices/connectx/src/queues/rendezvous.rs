@@ -8,6 +8,7 @@ use firmware_model::keys::{Segment, Segments};
 use firmware_model::memory::CARD_MEMORY;
 
 use super::tags::Match;
+use crate::command::capabilities::LOG_TAGS;
 use crate::defs::*;
 use crate::{Hca, memic};
 
@@ -65,11 +66,12 @@ impl Hca {
     /// Only a QP with no send queue serves one. On any other, the read is cancelled.
     pub(super) fn start_rendezvous(&mut self, cx: &mut Context, qpn: u32, found: Match) {
         match self.qps.get_mut(&qpn).and_then(|qp| qp.rendezvous.as_mut()) {
-            Some(rendezvous) => {
+            // No more can wait than a list has tags, unless software reuses one too soon.
+            Some(rendezvous) if rendezvous.waiting.len() < 1 << LOG_TAGS => {
                 rendezvous.waiting.push_back(found);
                 ib::ring_later(cx, qpn);
             }
-            None => _ = self.report_read(cx, qpn, found.index, None),
+            _ => _ = self.report_read(cx, qpn, found.index, None),
         }
     }
 
