@@ -82,7 +82,7 @@ fn commands<'a>(programs: impl Iterator<Item = &'a Program>) -> String {
         Program::Checker(words) => ("checker", format!("sample/{words}")),
         Program::Mlx5(action) => ("mlx5_samples", action.to_string()),
         Program::Shell(line) => ("", line.clone()),
-        Program::Boot(_) => unreachable!("a boot is timed from outside"),
+        Program::Boot(_) | Program::Alone => unreachable!("these are timed from outside"),
     };
     let lines: Vec<_> = programs.map(line).collect();
     let join = |group: &[(&str, String)]| {
@@ -198,5 +198,6 @@ fn read_sample(row: &Row, start: &Line, end: &Line) -> Result<Figure> {
         value,
         server_load,
         server_bytes: (end.server_bytes - start.server_bytes) / count,
+        ..Figure::default()
     })
 }

@@ -1,6 +1,7 @@
 //! `./dev bench`: measures cards beside Soft-RoCE and the host's `memcpy`, all in one run.
 //! docs/performance.md has the method.
 
+mod alone;
 mod boot;
 #[path = "../../tests/common/mod.rs"]
 mod common;
@@ -23,6 +24,8 @@ use vrnic::models::Model;
 use rows::{Program, Row, Setup};
 use table::{Column, Table};
 
+const OWN_BUILD: &str = env!("CARGO_BIN_EXE_vrnic");
+
 #[derive(Parser)]
 #[command(bin_name = "./dev bench")]
 struct Options {
@@ -38,6 +41,9 @@ struct Options {
     /// Also build this git revision, and measure each card on it too
     #[arg(long, value_name = "REVISION")]
     against: Option<String>,
+    /// Only play a tape that the row "model alone" has left, as under a profiler
+    #[arg(long, value_name = "TAPE")]
+    play: Option<PathBuf>,
     /// Leave out the rows with this in their name
     #[arg(long, value_name = "TEXT")]
     without: Vec<String>,
@@ -77,7 +83,7 @@ impl Subject {
     /// The median of each row that fits the model.
     fn measure(&self, rows: &[Row], is_first_card: bool) -> Result<Vec<Option<Figure>>> {
         let lab_of = |index: usize| match (&rows[index].program, rows[index].setup) {
-            (&Program::Boot(guests), _) => Err(guests),
+            (own @ (Program::Boot(_) | Program::Alone), _) => Err(own),
             (_, Setup::Crowded) => Ok(Setup::Plain),
             (_, setup) => Ok(setup),
         };
@@ -90,7 +96,10 @@ impl Subject {
             let (name, count) = (&rows[first].name, together.len());
             eprintln!("{}: {count} rows from \"{name}\" on", self.model);
             let samples = match lab_of(first) {
-                Err(guests) => vec![boot::measure(self, guests)?],
+                Err(&Program::Boot(guests)) => vec![boot::measure(self, guests)?],
+                // This program plays the tape, so it says nothing of another revision.
+                Err(_) if self.program != *OWN_BUILD => Vec::new(),
+                Err(_) => vec![alone::measure(&alone::record(self)?, self.repeats)?],
                 Ok(_) => {
                     guests::measure(self, &Vec::from_iter(together.iter().map(|&it| &rows[it])))?
                 }
@@ -110,6 +119,8 @@ struct Figure {
     /// The cores that the server kept busy, and the memory that each operation added to it.
     server_load: f64,
     server_bytes: f64,
+    /// For each request of the model alone.
+    allocations: f64,
 }
 
 impl From<f64> for Figure {
@@ -127,8 +138,24 @@ fn median(mut samples: Vec<Figure>) -> Option<Figure> {
     samples.get(samples.len() / 2).copied()
 }
 
+/// Where the table, the plots and the tapes go.
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench")
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
+    if let Some(tape) = &options.play {
+        let samples = alone::measure(tape, options.repeats.into())?;
+        let Figure {
+            value, allocations, ..
+        } = median(samples).unwrap_or_default();
+        println!(
+            "{:.0} ns and {allocations:.3} allocations for each write",
+            value * 1e9
+        );
+        return Ok(());
+    }
     let mut rows = rows::all();
     rows.retain(|row| options.wants(row));
     ensure!(!rows.is_empty(), "no row has such a name");
@@ -136,9 +163,9 @@ fn main() -> Result<()> {
     if models.is_empty() {
         models.extend(Model::ALL.iter().filter(|&&it| it != Model::SoftIwarp));
     }
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
+    let folder = folder();
     fs::create_dir_all(&folder)?;
-    let mut builds = vec![(None, PathBuf::from(env!("CARGO_BIN_EXE_vrnic")))];
+    let mut builds = vec![(None, PathBuf::from(OWN_BUILD))];
     if let Some(name) = &options.against {
         builds.push((Some(name.clone()), revision::build(name, &folder)?));
     }

@@ -9,6 +9,7 @@ pub const MIB: usize = 1 << 20;
 /// From 2 B to 64 MiB, with odd ones.
 pub const SIZES: [usize; 8] = [2, 64, 1001, 4 * KIB, 65_537, MIB, 5_000_011, 64 * MIB];
 pub const CROWDS: [usize; 3] = [1, 1000, 10_000];
+pub const ALONE: &str = "model alone, 64 B";
 pub const MANY_GUESTS: usize = 10;
 
 /// A figure is in seconds for each operation, whatever the table shows, except for the last two.
@@ -50,6 +51,8 @@ pub enum Program {
     Shell(String),
     /// The whole of `vrnic run -- true` with this many guests, or with 0 a guest that has no card.
     Boot(usize),
+    /// A tape of small writes in lists.
+    Alone,
 }
 
 #[derive(Clone, PartialEq)]
@@ -179,6 +182,7 @@ fn verbs() -> Vec<Row> {
         stream("UD send", "ud", 64).on(Fits::With("ud")),
         stream("UD send", "ud", 2 * KIB).on(Fits::With("ud")),
         perftest("XRC write", "ib_write_bw -c XRC", 64).on(Fits::With("xrc")),
+        Row::new(ALONE, Unit::Rate, Program::Alone).on(Fits::Cards),
         perftest("ib_write_bw", "ib_write_bw", MIB).on(Fits::Cards),
     ]);
     rows

@@ -2,7 +2,7 @@
 
 use vrnic::models::Model;
 
-use crate::rows::MIB;
+use crate::rows::{ALONE, MIB};
 use crate::table::{Column, Table, markdown, rounded};
 
 /// Twice the peak that rocm-ernic publishes, in bytes a second.
@@ -70,6 +70,14 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
             cores,
         );
     }
+    let millions = value(ALONE).map(|each| 1e-6 / each);
+    add(
+        "The model alone, millions a second",
+        AtLeast(10.0),
+        millions,
+    );
+    let allocations = own(ALONE).map(|it| it.allocations);
+    add("Its allocations for each", AtMost(0.01), allocations);
     let pairs = |which| format!("event-driven RC write in {which}, 4 MiB");
     let (one, two) = (pairs("one pair"), pairs("each of two pairs"));
     let both = ratio(&one, &two).map(|each| 2.0 * each);

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 use crate::copy::LargeCopy;
+use crate::lab::Settings;
 use crate::payload::{Payload, Reader};
 use crate::posted::Posted;
 
@@ -100,6 +101,8 @@ impl Mapping {
 /// Where a card finds memory of its own, which is on no bus.
 pub const CARD_MEMORY: Range<u64> = 1 << 60..(1 << 60) + (8 << 20);
 
+type Read = (u64, Vec<u8>);
+
 #[derive(Default)]
 pub struct GuestMemory {
     /// Made at its first use.
@@ -113,6 +116,8 @@ pub struct GuestMemory {
     /// Writes wait in `posted` until the lab lands them.
     is_timed: bool,
     posted: Posted,
+    /// Addresses and bytes, for a tape.
+    reads: Option<RefCell<Vec<Read>>>,
     /// Whether the next large copy into it may be left for later.
     pub(crate) may_defer: Cell<bool>,
     /// A copy from or into it that may not be done.
@@ -120,9 +125,10 @@ pub struct GuestMemory {
 }
 
 impl GuestMemory {
-    pub(crate) fn new(is_timed: bool) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
         Self {
-            is_timed,
+            is_timed: settings.timing.is_some(),
+            reads: settings.tape.then(RefCell::default),
             ..Self::default()
         }
     }
@@ -153,6 +159,17 @@ impl GuestMemory {
         if self.copy.borrow().is_some() {
             self.copy.take().inspect(|copy| copy.finish());
         }
+    }
+
+    #[cold]
+    fn record_read(&self, address: u64, source: VolatileSlice) {
+        let mut data = vec![0; source.len()];
+        source.copy_to(&mut data);
+        (self.reads.as_ref()).inspect(|reads| reads.borrow_mut().push((address, data)));
+    }
+
+    pub(crate) fn take_reads(&self) -> Vec<Read> {
+        self.reads.as_ref().map_or_default(RefCell::take)
     }
 
     pub fn map(&mut self, mapping: Mapping) -> io::Result<()> {
@@ -282,6 +299,9 @@ impl GuestMemory {
                 self.posted.land_before_reading(offset, taken);
             }
             visit(ram, offset, taken);
+            if self.reads.is_some() && !write {
+                self.record_read(address, ram.slice(offset, taken));
+            }
             address += taken as u64;
             len -= taken;
         }

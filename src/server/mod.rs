@@ -9,6 +9,7 @@ mod link;
 mod lockstep;
 mod spool;
 mod stopwatch;
+pub mod tape;
 mod vfio;
 
 use std::fs;
@@ -122,6 +123,7 @@ impl Server {
             command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
             direct_wqe: plan.direct_wqe,
             stops_at_rules: plan.has_debugger,
+            tape: tape::wanted_at().is_some(),
             timing,
         });
         let mode = plan.timing.mode();
@@ -278,6 +280,11 @@ impl Server {
             })),
             cut: Vec::new(),
         });
+        if let Some(path) = tape::wanted_at() {
+            let tape = tape::Tape::new(&self.nodes, self.host.inspect(Lab::take_tape));
+            let error = tape.save(path).err();
+            (findings.errors).extend(error.map(|error| format!("cannot write the tape: {error}")));
+        }
         let (errors, Spools { capture, trace }) = self.host.finish();
         findings.errors.extend(errors);
         for (name, written) in [

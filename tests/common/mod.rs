@@ -35,6 +35,7 @@ pub struct Run {
     /// With commas between them.
     models: String,
     options: Vec<OsString>,
+    variables: Vec<(&'static str, OsString)>,
     command: Vec<OsString>,
     folder: Folder,
 }
@@ -44,6 +45,7 @@ impl Run {
         Self {
             models: matrix::model(),
             options: Vec::new(),
+            variables: Vec::new(),
             command: Vec::new(),
             folder: Folder(TempDir::with_prefix("vrnic-test-").unwrap()),
         }
@@ -85,6 +87,12 @@ impl Run {
         self.flag(name).flag(value)
     }
 
+    /// Sets it for vrnic itself.
+    pub fn variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
     pub fn guests(self, count: usize) -> Self {
         self.option("--guests", count.to_string())
     }
@@ -118,6 +126,7 @@ impl Run {
     /// For a test that handles the process itself, and then calls [`Self::outcome`].
     pub fn process(&self) -> Command {
         let mut process = vrnic();
+        process.envs(self.variables.clone());
         process.arg("run").args(&self.options);
         process.arg("--out").arg(self.out());
         process.arg("--").args(&self.command);

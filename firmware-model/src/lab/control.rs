@@ -45,6 +45,7 @@ impl Lab {
 
     /// Arms, disarms and sets off the rules that wait for this mark of a guest's.
     pub fn mark(&mut self, node: usize, name: &str) {
+        self.record(|| super::Input::Mark(name.into()));
         self.shared.gate.mark(self.shared.clock.now(), node, name);
     }
 

@@ -22,7 +22,10 @@ use crate::wire::{Charge, Frame, Hop, Wire};
 
 mod control;
 mod delivery;
+mod tape;
 mod timed;
+
+pub use tape::Input;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -44,6 +47,8 @@ pub struct Settings {
     pub timing: Option<timing::Settings>,
     /// Whether a rule that fires comes out as [`Output::Stop`].
     pub stops_at_rules: bool,
+    /// Whether it keeps its inputs for [`Lab::take_tape`].
+    pub tape: bool,
 }
 
 impl Default for Settings {
@@ -58,6 +63,7 @@ impl Default for Settings {
             direct_wqe: false,
             timing: None,
             stops_at_rules: false,
+            tape: false,
         }
     }
 }
@@ -159,6 +165,7 @@ pub struct Lab {
     /// Whether the next large copy is left to the caller, and that copy.
     may_defer: bool,
     deferred: Option<Arc<LargeCopy>>,
+    tape: Vec<Input>,
 }
 
 /// A card's tasks would only wait for its copy, so they are passed over meanwhile.
@@ -181,6 +188,7 @@ impl Lab {
             told: Time::ZERO,
             may_defer: false,
             deferred: None,
+            tape: Vec::new(),
             shared: Shared {
                 timing: timing.map(|timing| Box::new(Timing::new(timing, settings.seed))),
                 gate: Gate::new(&settings),
@@ -198,7 +206,7 @@ impl Lab {
             self.shared.subnet.attach(node, hca, switch);
         }
         let config = ConfigSpace::new(&card.identity());
-        let memory = GuestMemory::new(self.shared.timing.is_some());
+        let memory = GuestMemory::new(&self.shared.settings);
         self.functions.push(Some(Function {
             registers: card.identity().registers,
             card,
@@ -287,6 +295,11 @@ impl Lab {
 
     /// Returns whether the write reset the function.
     pub fn write_config(&mut self, node: usize, offset: u64, data: &[u8]) -> bool {
+        self.record(|| Input::WriteConfig {
+            node,
+            offset,
+            data: data.into(),
+        });
         self.clear_bus(node);
         let function = self.function(node);
         let resets = !function.is_gone && function.config.write(offset, data);
@@ -303,6 +316,7 @@ impl Lab {
 
     /// Resets the card and its config space. DMA maps stay, since QEMU does not send them again.
     pub fn reset(&mut self, node: usize) {
+        self.record(|| Input::Reset { node });
         self.clear_bus(node);
         let function = self.function(node);
         function.config = ConfigSpace::new(&function.card.identity());
@@ -328,6 +342,12 @@ impl Lab {
     }
 
     pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
+        self.record(|| Input::ReadBar {
+            node,
+            bar,
+            offset,
+            size: data.len(),
+        });
         self.take_registers(node, true);
         self.memory(node).finish_copy();
         let &mut Function {
@@ -361,6 +381,12 @@ impl Lab {
 
     /// In a timed lab, the write starts on its way at the guest's next known time.
     pub fn write_bar(&mut self, node: usize, bar: u8, offset: u64, data: &[u8]) {
+        self.record(|| Input::WriteBar {
+            node,
+            bar,
+            offset,
+            data: data.into(),
+        });
         let map = self.function(node).registers;
         for (chunk, offset) in data.chunks(8).zip((offset..).step_by(8)) {
             let value = u64::from_le_bytes(crate::layout::zero_extended(chunk));
@@ -412,6 +438,7 @@ impl Lab {
     #[inline]
     pub fn advance(&mut self, now: Time) {
         if self.shared.timing.is_none() {
+            self.record(|| Input::Time(now));
             return self.shared.clock.advance(now);
         }
         self.told = now;
@@ -468,6 +495,9 @@ impl Lab {
         let effect = self.shared.gate.pop(self.shared.clock.now());
         let task = self.shared.clock.pop(|node| is_free(&self.functions, node));
         let was_due = effect.is_some() || task.is_some();
+        if was_due {
+            self.record(|| Input::Task);
+        }
         // They take turns, so that neither a storm nor traffic starves the other.
         if let Some((node, effect)) = effect {
             self.apply(node, effect);
