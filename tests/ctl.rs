@@ -98,7 +98,7 @@ fn ctl_looks_into_a_run_and_steers_it() {
     // The guest says when it has a QP, and again when a command that was held has come back.
     let script = "ibv_rc_pingpong & until rdma resource show qp | grep -q pingpong; do sleep 0.1; done; echo ready
                   until [[ $(</sys/class/net/$VRNIC_NETDEV/carrier) == 0 ]]; do sleep 0.1; done
-                  timeout 1 ibv_uc_pingpong -p 1 || true; echo through
+                  ibv_uc_pingpong -p 1 127.0.0.1 || true; echo through
                   until [[ $(</sys/class/net/$VRNIC_NETDEV/carrier) == 1 ]]; do sleep 0.1; done; kill $!";
     let (run, folder) = (
         Run::on("connectx5")

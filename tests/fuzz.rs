@@ -127,7 +127,12 @@ cards!(
 #[test]
 #[ignore = "it rewrites tests/tapes/"]
 fn record() {
-    for model in Model::ALL.iter().filter(|model| model.is_card()) {
+    let only = env::var("VRNIC_TEST_MODEL").ok();
+    let is_wanted = |name| only.as_ref().is_none_or(|only| only == name);
+    for model in Model::ALL
+        .iter()
+        .filter(|it| it.is_card() && is_wanted(it.name()))
+    {
         let path = repository(&format!("tests/tapes/{model}"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let run = Run::on(model.name()).guests(2);

@@ -36,7 +36,7 @@ impl Tape {
     }
 
     pub(super) fn save(&self, path: PathBuf) -> io::Result<()> {
-        fs::write(path, postcard::to_stdvec(self).map_err(io::Error::other)?)
+        fs::write(path, postcard::to_vec(self).map_err(io::Error::other)?)
     }
 
     pub fn of_bytes(bytes: &[u8]) -> anyhow::Result<Self> {

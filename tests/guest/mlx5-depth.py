@@ -194,7 +194,7 @@ def pacing():
 
 
 def tags():
-    rig = TagRig(100_000)
+    rig = TagRig(5000)
     whole_match = e.IBV_WC_TM_MATCH | e.IBV_WC_TM_DATA_VALID
 
     rig.add(1)

@@ -1,5 +1,4 @@
 // Requests and regions at the limits of a card with long lists, deep page tables or moderation.
-#define _GNU_SOURCE
 #include "check.h"
 
 #include <sys/mman.h>
