@@ -16,6 +16,8 @@ use vrnic::server::tape::{self, Tape};
 
 /// Without `VRNIC_FUZZ_SECONDS`, the seeds from 0 up to this.
 const SEEDS: u64 = 10;
+/// Seeds that once failed on these tapes.
+const FINDS: &[(&str, u64)] = &[("x722", 229)];
 /// A whole tape takes a small part of this.
 const LONGEST_STEP: Duration = Duration::from_secs(5);
 
@@ -91,15 +93,13 @@ fn fuzz(model: &str) {
         Some(seconds) => started.elapsed().as_secs() < seconds,
         None => seed - first < SEEDS,
     });
-    let (mut count, mut failed) = (0, Vec::new());
-    for seed in seeds {
-        count += 1;
-        if catch_unwind(AssertUnwindSafe(|| play(&tape, seed))).is_err() {
-            eprintln!("that was seed {seed}");
-            failed.push(seed);
-        }
-    }
-    println!("{model}: {count} seeds");
+    let known = FINDS.iter().filter(|it| it.0 == model).map(|it| it.1);
+    let fails = |&seed: &u64| {
+        // If it hangs, this is the last line.
+        println!("{model}: seed {seed}");
+        catch_unwind(AssertUnwindSafe(|| play(&tape, seed))).is_err()
+    };
+    let failed: Vec<_> = known.chain(seeds).filter(fails).collect();
     assert_eq!(failed, [0; 0], "these seeds failed");
 }
 

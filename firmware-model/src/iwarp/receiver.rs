@@ -8,11 +8,12 @@ use bytes::{Bytes, BytesMut};
 use super::connection::Active;
 use super::{Adapter, Burst, Control, Data, Event, Fpdus, Job, Offload, Source};
 use crate::backlog::Backlog;
-use crate::clock::Timer;
+use crate::clock::{Time, Timer};
 use crate::ib::Counter;
 
 /// The driver has few buffers in which to give FPDUs back.
 const MOST_DIVERTED: usize = 32 << 10;
+const QUIET_TIME: Duration = Duration::from_millis(100);
 const DIVERT_POLL: Duration = Duration::from_millis(1);
 
 /// Once a segment has ended inside an FPDU, the stream goes through the driver until that has
@@ -35,6 +36,8 @@ pub(super) struct Receiver {
     stalled_size: usize,
     pub patience: Backlog<()>,
     detour: Option<Detour>,
+    /// When it may next answer an empty segment.
+    quiet_until: Time,
     has_fin: bool,
     /// All before the FIN has been placed.
     pub has_ended: bool,
@@ -50,6 +53,7 @@ impl Receiver {
             stalled_size: 0,
             patience: Backlog::default(),
             detour: None,
+            quiet_until: Time::ZERO,
             has_fin: false,
             has_ended: false,
         }
@@ -85,6 +89,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         let receiver = &self.connection.receiver;
         match usize::try_from(known) {
             _ if size == 0 && !is_fin && known <= 0 => return,
+            _ if size == 0 && !is_fin => return self.answer_probe(),
             Err(_) => self
                 .adapter
                 .statistics()
@@ -99,6 +104,16 @@ impl<A: Adapter> Active<'_, '_, A> {
             Ok(known) => self.accept(burst.data, known, is_fin),
         }
         self.send_ack();
+    }
+
+    /// Two ends that disagree on their numbers would answer each other's ACKs for ever.
+    fn answer_probe(&mut self) {
+        let (now, receiver) = (self.cx.now(), &mut self.connection.receiver);
+        (self.adapter.statistics().counters).add(Counter::DuplicateRequests);
+        if now >= receiver.quiet_until {
+            receiver.quiet_until = now + QUIET_TIME;
+            self.send_ack();
+        }
     }
 
     #[inline]
