@@ -111,7 +111,9 @@ fn process(subject: &Subject, setup: Setup, scratch: &Path) -> Result<Command> {
         Setup::Lockstep => process.arg("--timing=lockstep"),
         Setup::DirectWqes => process.arg(file("direct_wqe: true")?),
         Setup::Faults(rules) => process.arg("--faults").arg(file(rules)?),
-        Setup::Plain | Setup::Crowded | Setup::Guests(_) => &mut process,
+        // Broadcom's driver needs more than the usual for 10,000 QPs.
+        Setup::Plain | Setup::Crowded => process.arg("--memory=4096"),
+        Setup::Guests(_) => &mut process,
     };
     process.arg(format!("--guests={}", guests_of(setup)));
     // A capture and a trace need it.

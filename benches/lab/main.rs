@@ -177,6 +177,7 @@ fn main() -> Result<()> {
         rows,
     };
     let first_card = models.iter().copied().find(|model| model.is_card());
+    let mut failed = Vec::new();
     for model in models {
         for (revision, program) in builds.iter().cloned() {
             let subject = Subject {
@@ -185,18 +186,24 @@ fn main() -> Result<()> {
                 kernel: options.kernel.clone(),
                 repeats,
             };
+            let figures = subject.measure(&table.rows, first_card == Some(model));
+            let Ok(figures) = figures.inspect_err(|error| eprintln!("{model}: {error}")) else {
+                failed.push(model.name());
+                continue;
+            };
             table.columns.push(Column {
-                figures: subject.measure(&table.rows, first_card == Some(model))?,
+                figures,
                 model,
                 revision,
             });
-            // A later failure then loses nothing.
+            // An interruption then loses nothing.
             fs::write(folder.join("table.md"), report(&table))?;
         }
     }
     println!("\n{}", report(&table));
     plot::draw_all(&table, &folder)?;
     eprintln!("the table and its plots are in {}", folder.display());
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
 }
 
