@@ -253,11 +253,13 @@ static void time_regions(struct plan plan) {
 static void time_crowd(struct plan plan) {
     static int alive = 1;
     static struct ibv_cq *cq;
-    REQUIRE(cq || (cq = ibv_create_cq(card.context, 1, NULL, NULL, 0)));
     puts("timing");
     double started = now();
     size_t count = 0;
     for (; is_requester && alive < plan.alive; alive++, count++) {
+        // hns gives the QPs of one CQ only a quarter of its numbers.
+        if (alive % 500 == 1)
+            REQUIRE(cq = ibv_create_cq(card.context, 1, NULL, NULL, 0));
         struct end end = {.type = IBV_QPT_RC, .depth = 1, .pieces = 1, .cq = cq};
         create_qp(&end);
         if (!card.is_iwarp) {
