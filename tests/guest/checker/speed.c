@@ -257,9 +257,12 @@ static void time_crowd(struct plan plan) {
     double started = now();
     size_t count = 0;
     for (; is_requester && alive < plan.alive; alive++, count++) {
-        // hns gives the QPs of one CQ only a quarter of its numbers.
-        if (alive % 500 == 1)
+        // hns gives the QPs of one CQ, or on HIP09 of one context, only a quarter of its numbers.
+        if (alive % 1000 == 1) {
+            open_card(ibv_get_device_name(card.context->device), card.gid.gid_index,
+                      card.is_global);
             REQUIRE(cq = ibv_create_cq(card.context, 1, NULL, NULL, 0));
+        }
         struct end end = {.type = IBV_QPT_RC, .depth = 1, .pieces = 1, .cq = cq};
         create_qp(&end);
         if (!card.is_iwarp) {
