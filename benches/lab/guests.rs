@@ -199,7 +199,7 @@ fn read_sample(row: &Row, start: &Line, end: &Line) -> Result<Figure> {
     Ok(Figure {
         value,
         server_load,
-        server_bytes: (end.server_bytes - start.server_bytes) / count,
+        server_bytes: end.server_bytes,
         ..Figure::default()
     })
 }

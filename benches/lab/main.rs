@@ -116,7 +116,7 @@ impl Subject {
 struct Figure {
     /// See [`rows::Unit`].
     value: f64,
-    /// The cores that the server kept busy, and the memory that each operation added to it.
+    /// The cores that the server kept busy, and its memory at the end.
     server_load: f64,
     server_bytes: f64,
     /// For each request of the model alone.

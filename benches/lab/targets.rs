@@ -101,7 +101,7 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
     add("Idle server, MiB for each card", AtMost(10.0), memory);
 
     let bytes = own(&qps(10_000)).zip(own(&qps(1000)));
-    let bytes = bytes.map(|(many, few)| 1.0 + 9.0 * many.server_bytes / few.server_bytes);
+    let bytes = bytes.map(|(many, few)| many.server_bytes / few.server_bytes);
     for (name, growth) in [
         ("QPs, time", tenfold(ratio(&qps(10_000), &qps(1000)))),
         ("QPs, memory", bytes),
