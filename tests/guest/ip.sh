@@ -8,9 +8,10 @@ pings() {
   vrnic-barrier
   # IPoIB keeps only three packets while it finds a path or connects.
   ping -c 1 -w "$patience" "${@: -1}"
-  ping -c 20 -i 0.01 -w "$patience" -p a5c3 "$@" | tee /tmp/output
+  # A peer that has stalled answers all at once, and its kernel has room for only four large replies.
+  for _ in {1..5}; do ping -c 4 -i 0.01 -w "$patience" -p a5c3 "$@"; done | tee /tmp/output
   [[ $(</tmp/output) != *@(wrong|BAD|DUP|truncated)* ]]
-  (($(grep -cE 'icmp_seq=([1-9]|1[0-9]|20) ttl' /tmp/output) == 20))
+  (($(grep -cE 'icmp_seq=[1-4] ttl' /tmp/output) == 20))
 }
 
 iperf() {
