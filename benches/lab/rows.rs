@@ -205,13 +205,7 @@ fn set_up() -> Vec<Row> {
         let growth = checked(format!("a new QP, up to {count}"), Unit::Time, words);
         let name = format!("RC write in lists of 32 among {count} QPs");
         let both = [growth, stream(&name, "write/list=32", 64)];
-        // The iWARP card offers 1,024.
-        let fits = if count > 1000 {
-            Fits::With("ib_transport")
-        } else {
-            Fits::Cards
-        };
-        let both = both.map(|row| row.on(fits).within(Setup::Crowded));
+        let both = both.map(|row| row.on(Fits::Cards).within(Setup::Crowded));
         rows.extend(both.into_iter().skip((count == 1).into()));
     }
     rows

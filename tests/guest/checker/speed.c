@@ -35,6 +35,11 @@ static void report(double seconds, size_t count) {
     printf("measured %g %zu\n", seconds, count);
 }
 
+static void await_completion_event(struct sample *sample) {
+    REQUIRE(!ibv_get_cq_event(sample->end.channel, &sample->end.cq, &(void *){0}));
+    ibv_ack_cq_events(sample->end.cq, 1);
+}
+
 // Returns once at least one has come.
 static int completions(struct sample *sample) {
     struct ibv_wc found[BATCH];
@@ -48,8 +53,7 @@ static int completions(struct sample *sample) {
         } else if ((is_armed = !is_armed)) {
             REQUIRE(!ibv_req_notify_cq(cq, 0));
         } else {
-            REQUIRE(!ibv_get_cq_event(sample->end.channel, &cq, &(void *){0}));
-            ibv_ack_cq_events(cq, 1);
+            await_completion_event(sample);
         }
     }
     REQUIRE(count > 0);
@@ -78,7 +82,11 @@ static double request(struct sample *sample, size_t count) {
     double started = now();
     if (plan->is_latency) {
         for (size_t i = 0; i < count; i++, started += sample->times[i - 1]) {
+            // Armed first, or a quick completion would need no event.
+            REQUIRE(!plan->uses_events || !ibv_req_notify_cq(sample->end.cq, 0));
             post_batch(sample);
+            if (plan->uses_events)
+                await_completion_event(sample);
             completions(sample);
             sample->times[i] = now() - started;
         }

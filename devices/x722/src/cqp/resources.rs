@@ -6,7 +6,7 @@ use crate::defs::*;
 use crate::hmc::{BASE_UNIT, PAGE_LIST_ENTRIES, PageLists, SEGMENT_SIZE};
 use crate::interrupts::VECTORS;
 
-pub const QPS: u32 = 1024;
+pub const QPS: u32 = 16_384;
 pub const CQS: u32 = 2 * QPS;
 pub const STAGS: u32 = 1 << 16;
 const SEGMENTS: u32 = 64;
