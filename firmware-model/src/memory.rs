@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
@@ -371,6 +371,15 @@ impl GuestMemory {
         self.pieces(address, len, true, |ram, offset, len| {
             target.push_guest(ram, offset, len)
         })
+    }
+
+    /// Writes a little-endian index that the guest sees before the card reads anything more, in a
+    /// timed lab too. A driver that rings only for an idle card depends on that.
+    #[inline]
+    pub fn publish(&self, address: u64, index: u64) -> Result<(), DmaError> {
+        let stored = (self.whole(address, 8, true)?).store(index.to_le(), 0, Ordering::Release);
+        fence(Ordering::SeqCst);
+        stored.map_err(|_| DmaError::Misaligned(address))
     }
 
     /// A word that the guest's own atomic instructions can share.

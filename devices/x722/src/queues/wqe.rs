@@ -1,7 +1,5 @@
 //! Takes work requests from a QP's rings.
 
-use std::sync::atomic::{Ordering, fence};
-
 use firmware_model::hook::Step;
 use firmware_model::ib::{self, Extra, Operation, ReceiveRequest, Remote, SendRequest, Status};
 use firmware_model::keys::{Segment, Segments};
@@ -137,8 +135,7 @@ impl Qp {
         let mut wqe = self.sq.peek(memory)?;
         if wqe.is_none() && self.shadow_tail != self.sq.next {
             self.shadow_tail = self.sq.next;
-            memory.write(self.shadow, &u64::from(self.sq.next).to_le_bytes())?;
-            fence(Ordering::SeqCst);
+            memory.publish(self.shadow, self.sq.next.into())?;
             wqe = self.sq.peek(memory)?;
         }
         Ok(wqe.map(Wqe))
