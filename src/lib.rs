@@ -3,19 +3,18 @@
 
 pub mod architecture;
 pub mod cli;
+pub mod faults;
+pub mod lab;
 pub mod models;
 pub mod server;
 pub mod verdict;
 
 mod doctor;
 mod evidence;
-mod fabric;
-mod faults;
 mod guest;
 mod host;
 mod image;
 mod kernel;
-mod lab;
 mod qemu;
 mod report;
 mod run;

@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -27,4 +28,15 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
         let line = error.location().map_or(1, |location| location.line());
         anyhow!("{}:{line}: {}", path.display(), error.without_snippet())
     })
+}
+
+pub fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
+    input: D,
+) -> Result<u32, D::Error> {
+    match u32::deserialize(input)? {
+        value if (MIN..=MAX).contains(&value) => Ok(value),
+        value => Err(D::Error::custom(format!(
+            "{value} is not between {MIN} and {MAX}"
+        ))),
+    }
 }

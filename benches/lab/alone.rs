@@ -39,7 +39,7 @@ pub fn measure(path: &Path, repeats: usize) -> Result<Vec<Figure>> {
     let quarter = (tape.inputs.len() - start) / 4;
     let (before, rest) = tape.inputs.split_at(start + quarter);
     let sample = |_| {
-        let mut lab = tape.lab()?;
+        let mut lab = tape.lab(Default::default())?;
         before.iter().for_each(|input| lab.play(input));
         let (earlier, mut spent) = (payload(&lab), Duration::ZERO);
         let made = allocation_counter::measure(|| spent = timed(&mut lab, &rest[..2 * quarter]));

@@ -15,11 +15,32 @@ pub type Time = Duration;
 pub enum Task {
     Transport(ib::Task),
     Connection(iwarp::Task),
-    /// The card gives `kind` and `object` their meaning.
+    /// One of the card's [`jobs!`](crate::jobs), and the number of its object.
     Card {
         kind: u8,
         object: u32,
     },
+}
+
+/// Declares `Job`, a card's own kinds of scheduled step.
+#[macro_export]
+macro_rules! jobs {
+    ($($job:ident),*) => {
+        #[derive(Clone, Copy)]
+        enum Job {
+            $($job,)*
+        }
+
+        impl Job {
+            fn of(kind: u8) -> Self {
+                [$(Self::$job),*][usize::from(kind)]
+            }
+
+            fn on(self, object: u32) -> $crate::clock::Task {
+                $crate::clock::Task::Card { kind: self as u8, object }
+            }
+        }
+    };
 }
 
 #[derive(Default)]

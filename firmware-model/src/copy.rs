@@ -32,7 +32,7 @@ impl LargeCopy {
         }
     }
 
-    pub(crate) fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.is_done.load(Ordering::Acquire)
     }
 }

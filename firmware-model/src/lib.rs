@@ -4,9 +4,10 @@
 //! the time; it gives DMA, interrupts and frames. A family of cards implements [`Card`].
 
 pub mod backlog;
-pub mod card;
+mod card;
 pub mod clock;
 pub mod command;
+mod context;
 pub mod contract;
 pub mod copy;
 pub mod ethernet;
@@ -33,5 +34,6 @@ pub mod trace;
 pub mod windows;
 pub mod wire;
 
-pub use card::{Card, Context};
+pub use card::Card;
+pub use context::Context;
 pub use lab::Lab;

@@ -322,6 +322,20 @@ impl GuestMemory {
         self.read(address, &mut data).map(|()| data)
     }
 
+    /// Reads buffers, each an address and a length, one after the other.
+    pub fn gather(
+        &self,
+        buffers: impl Iterator<Item = (u64, u16)> + Clone,
+    ) -> Result<Vec<u8>, DmaError> {
+        let mut data = vec![0; buffers.clone().map(|it| usize::from(it.1)).sum()];
+        let mut done = 0;
+        for (address, len) in buffers {
+            self.read(address, &mut data[done..][..len.into()])?;
+            done += usize::from(len);
+        }
+        Ok(data)
+    }
+
     /// Reads a big-endian doorbell record, before whatever it guards.
     #[inline]
     pub fn read_record(&self, address: u64) -> Result<u32, DmaError> {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::card::{Card, Context};
 use crate::hook::{Kind, Step, Visitor, expose, show};
+use crate::{Card, Context};
 
 const CONFIG_SIZE: usize = 4096;
 const CONVENTIONAL_CONFIG_SIZE: usize = 256;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use firmware_model::ethernet::EthernetHeader;
-use firmware_model::wire::Charge;
+use firmware_model::wire::{Charge, Frame};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -74,6 +74,7 @@ pub async fn inject(host: &Host, node: usize, frame: Bytes) {
     while let Some(pause) = host.inspect(|lab| lab.pause_for(destination)) {
         tokio::time::sleep(pause).await;
     }
+    let frame = Frame::Ethernet(frame);
     host.contain(node, || host.drive(|lab| lab.inject(node, frame)));
 }
 

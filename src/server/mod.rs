@@ -1,5 +1,6 @@
 //! Serves a lab: a socket for each node, and the threads that drive the model.
 
+mod assembly;
 mod capture;
 pub mod control;
 mod host;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use firmware_model::Lab;
 use firmware_model::contract::{Leak, Violation};
 pub use firmware_model::ethernet::MacAddress;
-use firmware_model::faults::{MOST_HELD, Moment, RuleStatus};
+use firmware_model::faults::{MOST_HELD, MOST_PENDING, Moment, RuleStatus};
 use firmware_model::lab::Settings;
 use tokio::sync::{mpsc, oneshot};
 
@@ -31,6 +32,7 @@ use crate::models::Model;
 use crate::sockets::Sockets;
 use crate::timing::Mode;
 use crate::{evidence, lab, trace};
+pub use assembly::assemble;
 use host::{Host, Outlet, Spools};
 pub use host_link::HostLink;
 pub use lockstep::Tether;
@@ -109,23 +111,13 @@ impl Server {
         sockets: &Sockets,
         paths: Paths,
     ) -> anyhow::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
-        let (models, switch_of) = (plan.models(), plan.fabric().place(&plan.nodes())?);
-        let mut timing = plan.timing.settings(&plan.nodes());
-        if let Some(timing) = &mut timing {
-            timing.profiles.extend(plan.host_links.iter().map(|_| None));
-        }
-        let mut lab = Lab::new(Settings {
-            give_up_after: plan.give_up_after.0,
+        let recordings = Settings {
             capture: paths.capture.is_some(),
-            topology: plan.fabric().0,
             trace: paths.trace.is_some(),
-            seed: plan.faults.seed,
-            command_timeout: plan.faults.command_timeout.map(|timeout| timeout.0),
-            direct_wqe: plan.direct_wqe,
-            stops_at_rules: plan.has_debugger,
             tape: tape::wanted_at().is_some(),
-            timing,
-        });
+            ..Settings::default()
+        };
+        let mut lab = assemble(plan, recordings)?;
         let mode = plan.timing.mode();
         let plugin = (mode == Mode::Lockstep)
             .then(lockstep::plugin)
@@ -133,18 +125,16 @@ impl Server {
         let mut clocks = Vec::new();
         let (mut nodes, mut outlets) = (Vec::new(), Vec::new());
         let (mut cards, mut links) = (Vec::new(), Vec::new());
-        for (index, model) in models.into_iter().enumerate() {
-            let mac = MacAddress([0x02, b'v', b'r', 0, 0, plan.address_of(index)]);
+        for (index, model) in plan.models().into_iter().enumerate() {
             let socket = sockets.path().join(format!("nic{index}.sock"));
             let listener = sockets.listen_for_qemu(&socket)?;
-            if let Some(card) = model.card(mac) {
-                outlets.push(Outlet::Card(interrupts::Interrupts::new(
-                    card.identity().msix.vectors,
-                )));
-                cards.push((lab.add_card(card, switch_of[index]), listener));
+            if model.is_card() {
+                let vectors = lab.identity(index).msix.vectors;
+                outlets.push(Outlet::Card(interrupts::Interrupts::new(vectors)));
+                cards.push((index, listener));
             } else {
                 outlets.push(Outlet::Link(None));
-                links.push((lab.add_link(), listener));
+                links.push((index, listener));
             }
             let tether = plugin.map(|plugin| Tether {
                 plugin: plugin.into(),
@@ -155,7 +145,7 @@ impl Server {
             }
             nodes.push(Node {
                 model,
-                mac,
+                mac: plan.mac_of(index),
                 socket,
                 tether,
             });
@@ -163,11 +153,10 @@ impl Server {
 
         let mut host_links = Vec::new();
         for link in &plan.host_links {
+            host_links.push((outlets.len(), link.open()?));
             outlets.push(Outlet::Link(None));
-            host_links.push((lab.add_link(), link.open()?));
         }
 
-        plan.faults.rules().for_each(|rule| lab.add_rule(rule));
         let control = sockets.path().join(control::SOCKET);
         let controller = sockets.listen(&control)?;
         let spools = Spools {
@@ -276,7 +265,7 @@ impl Server {
             rules: lab.rules(),
             removed_rules: lab.removed_rules().into(),
             errors: Vec::from_iter(lab.has_lost_steps().then(|| {
-                format!("the rules held more than {MOST_HELD} steps at once, so some were lost")
+                format!("the rules held more than {MOST_HELD} steps or put off more than {MOST_PENDING} actions at once, so some were lost")
             })),
             cut: Vec::new(),
         });

@@ -44,8 +44,8 @@ impl Tape {
     }
 
     /// A lab as it was at the start, with blank memory in place of the guests.
-    pub fn lab(&self) -> anyhow::Result<Lab> {
-        let mut lab = Lab::new(Settings::default());
+    pub fn lab(&self, settings: Settings) -> anyhow::Result<Lab> {
+        let mut lab = Lab::new(settings);
         for (name, mac) in &self.cards {
             let model = name.parse().ok();
             let card = model.and_then(|model: Model| model.card(MacAddress(*mac)));

@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use firmware_model::timing::{self, Parameter, Profile, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::lab::{Guest, within};
+use crate::lab::Guest;
 use crate::models::Model;
-use crate::yaml;
+use crate::yaml::{self, within};
 
 pub const MOST_SLOWDOWN: u32 = 10_000;
 

@@ -120,20 +120,20 @@ impl NetXtreme {
             STALL => self.health.condition = Condition::Stalled(cx.now()),
             FATAL => {
                 // The notice rings live a little longer, so that the driver hears of it.
-                let notices = std::mem::take(&mut self.nic.notices);
+                let notices = std::mem::take(&mut self.hca.notices);
                 self.clear();
                 cx.objects_lost();
-                self.nic.notices = notices;
-                self.nic
+                self.hca.notices = notices;
+                self.hca
                     .notices
                     .raise(cx, notice.with_event_data1(FATAL_EXCEPTION));
                 self.health.condition = Condition::Crashed(cx.now());
                 self.health.reboot.start(cx, REBOOT_TIME, Job::Reboot.on(0));
             }
-            _ if self.nic.notices.for_events == NO_RING => self.reboot(cx),
+            _ if self.hca.notices.for_events == NO_RING => self.reboot(cx),
             _ => {
                 self.health.condition = Condition::AwaitingDriver;
-                self.nic
+                self.hca
                     .notices
                     .raise(cx, notice.with_event_data1(MANAGEMENT_REQUEST));
             }

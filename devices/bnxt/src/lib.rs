@@ -3,8 +3,8 @@
 mod command;
 pub mod defs;
 mod ethernet;
+mod events;
 mod health;
-mod notices;
 mod pages;
 mod queues;
 mod registers;
@@ -19,7 +19,7 @@ use firmware_model::hook::Step;
 use firmware_model::ib::roce::RocePort;
 use firmware_model::ib::{self, Counters, Engine};
 use firmware_model::pci::Identity;
-use firmware_model::subnet::{self, PortEvent};
+use firmware_model::subnet::PortEvent;
 use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context};
@@ -27,8 +27,8 @@ use firmware_model::{Card, Context};
 use command::{Mailboxes, Message, limits};
 use defs::FuncQcfgOut;
 use ethernet::Ethernet;
+use events::{Notice, NoticeRings};
 use health::Health;
-use notices::{Notice, NoticeRings};
 use queues::Roce;
 use queues::cq::Completion;
 
@@ -48,11 +48,11 @@ pub struct NetXtreme {
     /// The rings and contexts that the driver has set aside.
     reserved: FuncQcfgOut,
     engine: Engine,
-    nic: Nic,
+    hca: Hca,
 }
 
 /// The objects that commands make. To the transport engine, this is the card.
-struct Nic {
+struct Hca {
     chip: Chip,
     port: RocePort,
     notices: NoticeRings,
@@ -60,25 +60,7 @@ struct Nic {
     roce: Roce,
 }
 
-/// The card's own kinds of scheduled step.
-#[derive(Clone, Copy)]
-enum Job {
-    Send,
-    Receive,
-    Statistics,
-    Reboot,
-}
-
-impl Job {
-    const ALL: [Self; 4] = [Self::Send, Self::Receive, Self::Statistics, Self::Reboot];
-
-    fn on(self, object: u32) -> Task {
-        Task::Card {
-            kind: self as u8,
-            object,
-        }
-    }
-}
+firmware_model::jobs!(Send, Receive, Statistics, Reboot);
 
 impl NetXtreme {
     pub fn new(mac: MacAddress, chip: Chip) -> Self {
@@ -88,7 +70,7 @@ impl NetXtreme {
             mailboxes: Mailboxes::default(),
             reserved: FuncQcfgOut::default(),
             engine: Engine::new(limits::QPS),
-            nic: Nic {
+            hca: Hca {
                 chip,
                 port: RocePort::new(firmware_model::ethernet::Port::new(limits::LONGEST_FRAME)),
                 notices: NoticeRings::default(),
@@ -103,18 +85,14 @@ impl NetXtreme {
         let health = std::mem::take(&mut self.health);
         *self = Self {
             health,
-            ..Self::new(self.mac, self.nic.chip)
+            ..Self::new(self.mac, self.hca.chip)
         };
     }
 }
 
 impl Card for NetXtreme {
     fn identity(&self) -> Identity {
-        registers::identity(self.nic.chip)
-    }
-
-    fn hca(&self) -> Option<subnet::Hca> {
-        None
+        registers::identity(self.hca.chip)
     }
 
     fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, _size: usize) -> u64 {
@@ -135,33 +113,33 @@ impl Card for NetXtreme {
     }
 
     fn receive(&mut self, cx: &mut Context, frame: &Frame) {
-        let is_roce_on = self.nic.roce.is_on;
-        match self.nic.port.admit(cx, frame, is_roce_on).as_deref() {
+        let is_roce_on = self.hca.roce.is_on;
+        match self.hca.port.admit(cx, frame, is_roce_on).as_deref() {
             Some(Frame::Train(train)) if is_roce_on => {
-                self.engine.receive(cx, &mut self.nic, train)
+                self.engine.receive(cx, &mut self.hca, train)
             }
             Some(Frame::Train(train)) => train
                 .cut()
-                .for_each(|frame| self.nic.receive_frame(cx, frame)),
-            Some(Frame::Ethernet(frame)) => self.nic.receive_frame(cx, frame.clone()),
+                .for_each(|frame| self.hca.receive_frame(cx, frame)),
+            Some(Frame::Ethernet(frame)) => self.hca.receive_frame(cx, frame.clone()),
             Some(Frame::InfiniBand(_) | Frame::Burst(_)) | None => {}
         }
     }
 
     fn port_changed(&mut self, cx: &mut Context, _: PortEvent) {
-        if self.nic.port.link.up {
-            self.nic.announce_link(cx);
+        if self.hca.port.link.up {
+            self.hca.announce_link(cx);
         }
     }
 
     fn run(&mut self, cx: &mut Context, task: Task) {
         match task {
-            Task::Transport(task) => self.engine.run(cx, &mut self.nic, task),
+            Task::Transport(task) => self.engine.run(cx, &mut self.hca, task),
             Task::Connection(_) => {}
-            Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
-                Job::Send => self.nic.send_next(cx, object),
-                Job::Receive => self.nic.poll_receiver(cx),
-                Job::Statistics => self.nic.update_statistics(cx, object),
+            Task::Card { kind, object } => match Job::of(kind) {
+                Job::Send => self.hca.send_next(cx, object),
+                Job::Receive => self.hca.poll_receiver(cx),
+                Job::Statistics => self.hca.update_statistics(cx, object),
                 Job::Reboot => self.reboot_if_due(cx),
             },
         }
@@ -169,13 +147,13 @@ impl Card for NetXtreme {
 
     fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>) {
         if let Some(notice) = step.downcast_ref::<Notice>() {
-            self.nic.notices.write(cx, notice);
+            self.hca.notices.write(cx, notice);
         } else if let Some(completion) = step.downcast_ref::<Completion>() {
-            self.nic.write_completion(cx, completion);
+            self.hca.write_completion(cx, completion);
         } else if let Some(message) = step.downcast_ref::<Message>() {
             self.take_step(cx, message.clone());
         } else if let Ok(posted) = step.downcast::<ib::Posted>() {
-            self.engine.resume(cx, &mut self.nic, *posted);
+            self.engine.resume(cx, &mut self.hca, *posted);
         }
     }
 
@@ -184,15 +162,12 @@ impl Card for NetXtreme {
         samples.push(ethernet::request_sample());
         samples.extend(Completion::samples());
         samples.extend(command::samples());
-        samples.extend(self.notices().map(|notice| Box::new(notice) as _));
         samples
     }
 
-    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
-        let notice = self
-            .notices()
-            .find(|it| it.name().eq_ignore_ascii_case(name))?;
-        Some(Box::new(notice))
+    fn blank_events(&self) -> Vec<Box<dyn Step>> {
+        let blanks = self.hca.notices.blanks(self.mailboxes.creq());
+        blanks.map(|notice| Box::new(notice) as _).collect()
     }
 
     fn faults(&self) -> &'static [Fault] {
@@ -224,19 +199,13 @@ impl Card for NetXtreme {
         let number = id.number as u32;
         match id.kind {
             "QP" => self.engine.inspect(number),
-            "CQ" => self.nic.roce.cqs.get(number).map(|cq| cq.inspect()),
-            "MRW" => self.nic.roce.keys.inspect(number),
+            "CQ" => self.hca.roce.cqs.get(number).map(|cq| cq.inspect()),
+            "MRW" => self.hca.roce.keys.inspect(number),
             _ => None,
         }
     }
 
     fn counters(&self) -> Counters {
-        self.nic.roce.counters.clone()
-    }
-}
-
-impl NetXtreme {
-    fn notices(&self) -> impl Iterator<Item = Notice> {
-        self.nic.notices.blanks(self.mailboxes.creq())
+        self.hca.roce.counters.clone()
     }
 }

@@ -6,7 +6,7 @@ use firmware_model::pci::{Bar, Express, Identity, Msix, Named, RegisterMap};
 
 use crate::command::limits::VECTORS;
 use crate::defs::*;
-use crate::notices::Arm;
+use crate::events::Arm;
 use crate::pages::PAGE_SHIFT;
 use crate::{Chip, NetXtreme};
 
@@ -126,14 +126,14 @@ impl NetXtreme {
 
     /// `bnxt_en` masks rings that it has freed, so a doorbell that nothing hears is no offence.
     fn ring_slot(&mut self, cx: &mut Context, slot: u16, doorbell: NarrowDoorbell) {
-        let nic = &mut self.nic;
+        let hca = &mut self.hca;
         if doorbell.key() != DoorbellKey::CP {
-            if let Some(ring) = nic.ethernet.in_slot(doorbell.key(), slot) {
-                nic.ring_descriptors(cx, ring, doorbell.index());
+            if let Some(ring) = hca.ethernet.in_slot(doorbell.key(), slot) {
+                hca.ring_descriptors(cx, ring, doorbell.index());
             }
-        } else if let Some((ring, arm)) = nic.notices.in_slot(slot) {
+        } else if let Some((ring, arm)) = hca.notices.in_slot(slot) {
             let consumer = doorbell.idx_valid().then(|| doorbell.index());
-            nic.notices.update(
+            hca.notices.update(
                 cx,
                 ring,
                 consumer,
@@ -146,7 +146,7 @@ impl NetXtreme {
     #[inline]
     fn ring(&mut self, cx: &mut Context, page: u32, doorbell: Doorbell) {
         use DoorbellType as Type;
-        let (nic, xid, index) = (&mut self.nic, doorbell.xid(), doorbell.index());
+        let (hca, xid, index) = (&mut self.hca, doorbell.xid(), doorbell.index());
         let (kind, is_heard) = match doorbell.kind() {
             Type::NULL => return,
             Type::NQ | Type::NQ_ARM | Type::NQ_MASK => {
@@ -155,9 +155,9 @@ impl NetXtreme {
             _ if doorbell.is_l2() => return self.ring_privileged(cx, page, doorbell),
             Type::SQ | Type::RQ => ("QP", self.ring_qp(cx, page, doorbell)),
             Type::SRQ | Type::SRQ_ARM | Type::SRQ_ARMENA => {
-                ("SRQ", nic.ring_srq(cx, page, doorbell))
+                ("SRQ", hca.ring_srq(cx, page, doorbell))
             }
-            _ => ("CQ", nic.ring_cq(cx, page, doorbell)),
+            _ => ("CQ", hca.ring_cq(cx, page, doorbell)),
         };
         // The kernel answers each notification so, even one for a queue that is being destroyed.
         if !is_heard && !matches!(doorbell.kind(), Type::CQ_ARMENA | Type::SRQ_ARMENA) {
@@ -169,17 +169,17 @@ impl NetXtreme {
 
     /// The doorbells of Ethernet's rings and of notification queues.
     fn ring_privileged(&mut self, cx: &mut Context, page: u32, doorbell: Doorbell) {
-        let (nic, xid, index) = (&mut self.nic, doorbell.xid(), doorbell.index());
+        let (hca, xid, index) = (&mut self.hca, doorbell.xid(), doorbell.index());
         let arm = match doorbell.kind() {
             _ if page != 0 => {
                 return cx.misuse(format_args!("page {page} may not ring ring {xid}"));
             }
-            DoorbellType::SQ | DoorbellType::SRQ => return nic.ring_descriptors(cx, xid, index),
+            DoorbellType::SQ | DoorbellType::SRQ => return hca.ring_descriptors(cx, xid, index),
             DoorbellType::NQ | DoorbellType::NQ_MASK => Arm::Mask,
             DoorbellType::NQ_ARM if !doorbell.is_l2() => Arm::Always,
             DoorbellType::NQ_ARM | DoorbellType::CQ_ARMALL => Arm::Once,
             _ => Arm::Keep,
         };
-        nic.notices.update(cx, xid, Some(index), arm);
+        hca.notices.update(cx, xid, Some(index), arm);
     }
 }

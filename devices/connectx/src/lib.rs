@@ -107,28 +107,7 @@ impl Hca {
     }
 }
 
-/// The card's own kinds of scheduled step.
-#[derive(Clone, Copy)]
-enum Job {
-    CqModeration,
-    EthernetSend,
-    EthernetReceive,
-}
-
-impl Job {
-    const ALL: [Self; 3] = [
-        Self::CqModeration,
-        Self::EthernetSend,
-        Self::EthernetReceive,
-    ];
-
-    fn on(self, object: u32) -> Task {
-        Task::Card {
-            kind: self as u8,
-            object,
-        }
-    }
-}
+firmware_model::jobs!(CqModeration, Send, Receive);
 
 /// The free-running clock, which timestamps completions.
 fn ticks(now: Time) -> u64 {
@@ -235,10 +214,10 @@ impl Card for ConnectX {
                 hca.report_bad_blocks(cx, task.side());
             }
             Task::Connection(_) => {}
-            Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
+            Task::Card { kind, object } => match Job::of(kind) {
                 Job::CqModeration => hca.cqs.end_moderation(cx, &mut hca.eqs, object),
-                Job::EthernetSend => hca.run_sq(cx, object),
-                Job::EthernetReceive => hca.poll_rq(cx, object),
+                Job::Send => hca.run_sq(cx, object),
+                Job::Receive => hca.poll_rq(cx, object),
             },
         }
     }
@@ -277,15 +256,11 @@ impl Card for ConnectX {
                 ..Completion::default()
             }));
         }
-        samples
-            .into_iter()
-            .chain(command::samples())
-            .chain(Event::samples())
-            .collect()
+        samples.into_iter().chain(command::samples()).collect()
     }
 
-    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
-        Event::blank(name, |event_type| self.hca.eqs.subscriber(event_type))
+    fn blank_events(&self) -> Vec<Box<dyn Step>> {
+        Event::blanks(|event_type| self.hca.eqs.subscriber(event_type))
     }
 
     fn faults(&self) -> &'static [Fault] {

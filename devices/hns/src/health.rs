@@ -142,7 +142,7 @@ impl Hns {
         match fault {
             GLOBAL => return self.begin_chip_reset(cx, GLOBAL_BITS),
             IMP => return self.begin_chip_reset(cx, IMP_BITS),
-            AEQ_OVERFLOW => return self.roce.events.overflow(cx),
+            AEQ_OVERFLOW => return self.hca.events.overflow(cx),
             NCSI if health.reports.ncsi_error_report_en() => {
                 return self.tell_driver(cx, NCSI_MESSAGE);
             }

@@ -18,7 +18,7 @@ use firmware_model::hook::Step;
 use firmware_model::ib::roce::RocePort;
 use firmware_model::ib::{self, Counters, Engine};
 use firmware_model::pci::Identity;
-use firmware_model::subnet::{self, PortEvent};
+use firmware_model::subnet::PortEvent;
 use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context};
@@ -27,7 +27,7 @@ use command::{Channels, Message, limits};
 use ethernet::{Ethernet, Filters};
 use events::Event;
 use health::Health;
-use queues::Roce;
+use queues::Hca;
 use queues::cq::Completion;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -46,26 +46,10 @@ pub struct Hns {
     /// These outlive a reset of the function.
     filters: Filters,
     engine: Engine,
-    roce: Roce,
+    hca: Hca,
 }
 
-/// The card's own kinds of scheduled step.
-#[derive(Clone, Copy)]
-enum Job {
-    Send,
-    Receive,
-}
-
-impl Job {
-    const ALL: [Self; 2] = [Self::Send, Self::Receive];
-
-    fn task(self) -> Task {
-        Task::Card {
-            kind: self as u8,
-            object: 0,
-        }
-    }
-}
+firmware_model::jobs!(Send, Receive);
 
 impl Hns {
     pub fn new(mac: MacAddress, revision: Revision) -> Self {
@@ -78,33 +62,29 @@ impl Hns {
             ethernet: Ethernet::default(),
             filters: Filters::default(),
             engine: Engine::new(0..1 << limits::LOG_QPS),
-            roce: Roce::new(revision, link),
+            hca: Hca::new(revision, link),
         }
     }
 
     fn revision(&self) -> Revision {
-        self.roce.revision
+        self.hca.revision
     }
 
     fn port(&mut self) -> &mut RocePort {
-        &mut self.roce.port
+        &mut self.hca.port
     }
 
     /// Forgets all that the RoCE driver has made or set.
     fn clear_roce(&mut self) {
         let fresh = Self::new(self.mac, self.revision());
-        let old = std::mem::replace(&mut self.roce, fresh.roce);
-        (self.engine, self.roce.port.link) = (fresh.engine, old.port.link);
+        let old = std::mem::replace(&mut self.hca, fresh.hca);
+        (self.engine, self.hca.port.link) = (fresh.engine, old.port.link);
     }
 }
 
 impl Card for Hns {
     fn identity(&self) -> Identity {
         registers::identity(self.revision())
-    }
-
-    fn hca(&self) -> Option<subnet::Hca> {
-        None
     }
 
     fn read(&mut self, _: &mut Context, bar: u8, offset: u64, _size: usize) -> u64 {
@@ -123,10 +103,10 @@ impl Card for Hns {
     }
 
     fn receive(&mut self, cx: &mut Context, frame: &Frame) {
-        let is_roce_on = self.roce.is_on;
+        let is_roce_on = self.hca.is_on;
         match self.port().admit(cx, frame, is_roce_on).as_deref() {
             Some(Frame::Train(train)) if is_roce_on => {
-                self.engine.receive(cx, &mut self.roce, train)
+                self.engine.receive(cx, &mut self.hca, train)
             }
             Some(Frame::Train(train)) => {
                 train.cut().for_each(|frame| self.receive_frame(cx, frame))
@@ -142,9 +122,9 @@ impl Card for Hns {
 
     fn run(&mut self, cx: &mut Context, task: Task) {
         match task {
-            Task::Transport(task) => self.engine.run(cx, &mut self.roce, task),
+            Task::Transport(task) => self.engine.run(cx, &mut self.hca, task),
             Task::Connection(_) => {}
-            Task::Card { kind, .. } => match Job::ALL[usize::from(kind)] {
+            Task::Card { kind, .. } => match Job::of(kind) {
                 Job::Send => self.send_next(cx),
                 Job::Receive => self.ethernet.poll_receiver(cx),
             },
@@ -153,13 +133,13 @@ impl Card for Hns {
 
     fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>) {
         if let Some(&event) = step.downcast_ref::<Event>() {
-            self.roce.events.write(cx, event);
+            self.hca.events.write(cx, event);
         } else if let Some(completion) = step.downcast_ref::<Completion>() {
-            self.roce.write_completion(cx, completion);
+            self.hca.write_completion(cx, completion);
         } else if let Some(message) = step.downcast_ref::<Message>() {
             self.take_step(cx, message.clone());
         } else if let Ok(posted) = step.downcast::<ib::Posted>() {
-            self.engine.resume(cx, &mut self.roce, *posted);
+            self.engine.resume(cx, &mut self.hca, *posted);
         }
     }
 
@@ -168,13 +148,11 @@ impl Card for Hns {
         samples.push(ethernet::request_sample());
         samples.extend(Completion::samples());
         samples.extend(command::samples());
-        samples.extend(Event::blanks().map(|event| Box::new(event) as _));
         samples
     }
 
-    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
-        let event = Event::blanks().find(|it| it.name().eq_ignore_ascii_case(name))?;
-        Some(Box::new(event))
+    fn blank_events(&self) -> Vec<Box<dyn Step>> {
+        Event::blanks().map(|event| Box::new(event) as _).collect()
     }
 
     fn faults(&self) -> &'static [Fault] {
@@ -193,13 +171,13 @@ impl Card for Hns {
         let number = id.number as u32;
         match id.kind {
             "QP" => self.engine.inspect(number),
-            "CQ" => self.roce.cqs.get(number).map(|cq| cq.inspect()),
-            "MPT" => self.roce.keys.inspect(number),
+            "CQ" => self.hca.cqs.get(number).map(|cq| cq.inspect()),
+            "MPT" => self.hca.keys.inspect(number),
             _ => None,
         }
     }
 
     fn counters(&self) -> Counters {
-        self.roce.counters.clone()
+        self.hca.counters.clone()
     }
 }

@@ -111,8 +111,8 @@ impl Hns {
             ROCE_COMMANDS..ROCE_COMMANDS_END => channels.roce.read(offset - ROCE_COMMANDS),
             NIC_COMMANDS..NIC_MESSAGES => channels.nic.read(offset - NIC_COMMANDS),
             NIC_MESSAGES..NIC_MESSAGES_END => channels.messages.read(offset - NIC_MESSAGES),
-            ABNORMAL_STATUS => self.roce.events.has_overflowed.into(),
-            ABNORMAL_ENABLE => self.roce.events.reports_overflow.into(),
+            ABNORMAL_STATUS => self.hca.events.has_overflowed.into(),
+            ABNORMAL_ENABLE => self.hca.events.reports_overflow.into(),
             QUEUE_VECTOR_ENABLE => self.ethernet.vector.is_enabled.into(),
             QUEUE..QUEUE_END => self.ethernet.read(offset - QUEUE),
             _ => self.health.read(offset),
@@ -123,7 +123,7 @@ impl Hns {
     pub(crate) fn write_register(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]) {
         match (bar, offset, data.len()) {
             (2, DOORBELL, 8) => self.ring(cx, Doorbell::read(data)),
-            (2, EQ_DOORBELL, 8) => self.roce.events.ring(cx, EqDoorbell::read(data)),
+            (2, EQ_DOORBELL, 8) => self.hca.events.ring(cx, EqDoorbell::read(data)),
             (2, _, 4) => self.write_word(cx, offset, u32::from_le_bytes(zero_extended(data))),
             (4, _, 8) if offset.is_multiple_of(1 << QP_PAGE_SHIFT) => {
                 self.ring_qp_page(cx, (offset >> QP_PAGE_SHIFT) as u32, Doorbell::read(data))
@@ -137,7 +137,7 @@ impl Hns {
     }
 
     fn write_word(&mut self, cx: &mut Context, offset: u64, value: u32) {
-        let (events, is_set) = (&mut self.roce.events, value & 1 == 1);
+        let (events, is_set) = (&mut self.hca.events, value & 1 == 1);
         match offset {
             ROCE_COMMANDS..ROCE_COMMANDS_END => {
                 self.write_ring(cx, Channel::ROCE, offset - ROCE_COMMANDS, value)
@@ -182,9 +182,9 @@ impl Hns {
     fn ring(&mut self, cx: &mut Context, doorbell: Doorbell) {
         let (kind, exists) = match doorbell.cmd() {
             DoorbellCommand::SQ | DoorbellCommand::RQ => ("QP", self.ring_qp(cx, doorbell)),
-            DoorbellCommand::SRQ => ("SRQ", self.roce.ring_srq(cx, doorbell)),
+            DoorbellCommand::SRQ => ("SRQ", self.hca.ring_srq(cx, doorbell)),
             DoorbellCommand::CQ | DoorbellCommand::CQ_NOTIFY => {
-                ("CQ", self.roce.ring_cq(cx, doorbell))
+                ("CQ", self.hca.ring_cq(cx, doorbell))
             }
             other => return cx.misuse(format_args!("a doorbell has the command {other:?}")),
         };

@@ -3,6 +3,7 @@
 mod command;
 pub mod defs;
 mod events;
+mod health;
 mod queues;
 mod registers;
 
@@ -39,16 +40,6 @@ pub enum Generation {
     /// MT25208 in its mem-free mode: contexts and doorbell records in host memory.
     Arbel,
 }
-
-/// The catastrophic errors. The card goes on working, so that the driver can take it down in order.
-const FAULTS: &[Fault] = &[
-    Fault::new("fatal", "The error buffer shows an internal error"),
-    Fault::new("fatal-uplink", "It shows an uplink bus error"),
-    Fault::new("fatal-ddr", "It shows a DDR data error"),
-    Fault::new("fatal-parity", "It shows an internal parity error"),
-];
-/// For each of those: its type in the top byte, and a bit so that the dword is not zero.
-const CATASTROPHES: [u32; FAULTS.len()] = [0x0000_0001, 0x0300_0001, 0x0400_0001, 0x0500_0001];
 
 /// An InfiniHost with one port.
 pub struct InfiniHost {
@@ -180,23 +171,20 @@ impl Card for InfiniHost {
     fn samples(&self) -> Vec<Box<dyn Step>> {
         let requests =
             ib::request_samples(SEND_OPCODES.iter().filter_map(|opcode| opcode.sample()));
-        let others = command::samples()
-            .chain(Completion::samples())
-            .chain(Event::samples());
+        let others = command::samples().chain(Completion::samples());
         requests.into_iter().chain(others).collect()
     }
 
-    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
-        Event::blank(name, |event_type| self.hca.eqs.subscriber(event_type))
+    fn blank_events(&self) -> Vec<Box<dyn Step>> {
+        Event::blanks(|event_type| self.hca.eqs.subscriber(event_type))
     }
 
     fn faults(&self) -> &'static [Fault] {
-        FAULTS
+        health::FAULTS
     }
 
     fn suffer(&mut self, _: &mut Context, fault: Fault) {
-        let index = FAULTS.iter().position(|&known| known == fault);
-        self.catastrophe = index.map_or(0, |index| CATASTROPHES[index]);
+        self.fall_ill(fault);
     }
 
     fn object_types(&self) -> &'static [&'static str] {

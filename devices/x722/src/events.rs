@@ -7,7 +7,7 @@ use firmware_model::layout::{self, Value};
 
 use crate::defs::*;
 use crate::interrupts::{Route, VECTORS};
-use crate::queues::Rdma;
+use crate::queues::Hca;
 use crate::ring::Ring;
 
 const CEQE_SIZE: usize = 8;
@@ -112,7 +112,7 @@ impl EventQueues {
     }
 }
 
-impl Rdma {
+impl Hca {
     fn event_ring(&self, cx: &Context, input: EqCommand, stride: usize) -> Result<Ring, Refusal> {
         let list = input.vmap().then(|| input.first_pm_pbl_idx().into());
         let bytes = u64::from(input.size()) * stride as u64;

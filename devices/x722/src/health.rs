@@ -65,7 +65,7 @@ impl X722 {
             CORE_RESET => return self.reset_chip(cx, ChipReset::Core),
             GLOBAL_RESET => return self.reset_chip(cx, ChipReset::Global),
             EMP_RESET => return self.reset_chip(cx, ChipReset::Emp),
-            AEQ_OVERFLOW => return self.rdma.events.has_overflowed = true,
+            AEQ_OVERFLOW => return self.hca.events.has_overflowed = true,
             ENGINE_ERROR => cause::PE_CRITERR,
             ECC_ERROR => cause::ECC_ERR,
             PCI_EXCEPTION => cause::PCI_EXCEPTION,
@@ -78,7 +78,7 @@ impl X722 {
                 cause::MAL_DETECT
             }
         };
-        self.rdma.interrupts.add_causes(cx, cause);
+        self.hca.interrupts.add_causes(cx, cause);
     }
 
     pub(crate) fn reset_function(&mut self, cx: &mut Context) {
@@ -89,11 +89,11 @@ impl X722 {
     }
 
     pub(crate) fn reset_chip(&mut self, cx: &mut Context, kind: ChipReset) {
-        let is_heard = self.rdma.interrupts.enabled_causes & cause::GRST != 0;
+        let is_heard = self.hca.interrupts.enabled_causes & cause::GRST != 0;
         self.last_reset = Some((kind, cx.now()));
         self.reset_function(cx);
         if is_heard {
-            self.rdma.interrupts.add_causes(cx, cause::GRST);
+            self.hca.interrupts.add_causes(cx, cause::GRST);
             cx.interrupt(Interrupt::Msix(0));
         }
     }

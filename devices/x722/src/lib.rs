@@ -1,13 +1,12 @@
 //! Intel's X722, as Linux's `i40e`, `irdma` and `i40iw` and rdma-core's `irdma` see it.
 
-mod admin;
-mod cqp;
+mod command;
 pub mod defs;
+mod ethernet;
 mod events;
 mod health;
 mod hmc;
 mod interrupts;
-mod lan;
 mod queues;
 mod registers;
 mod ring;
@@ -23,15 +22,16 @@ use firmware_model::hook::Step;
 use firmware_model::ib::{Counters, Posted};
 use firmware_model::iwarp::{Burst, Engine, Failure, Order};
 use firmware_model::pci::Identity;
-use firmware_model::subnet::{self, PortEvent};
+use firmware_model::subnet::PortEvent;
 use firmware_model::trace::Readings;
 use firmware_model::wire::Frame;
 use firmware_model::{Card, Context, codes};
 use rustc_hash::FxHashMap;
 
+use command::{admin, cqp};
 use defs::AeCode;
 use events::Event;
-use queues::Rdma;
+use queues::Hca;
 use queues::cq::Completion;
 
 const LONGEST_FRAME: u16 = 0x2600;
@@ -51,30 +51,13 @@ pub struct X722 {
     settings: FxHashMap<u64, u32>,
     last_reset: Option<(health::ChipReset, Time)>,
     admin: admin::Admin,
-    lan: lan::Lan,
+    ethernet: ethernet::Ethernet,
     cqp: cqp::Cqp,
     engine: Engine,
-    rdma: Rdma,
+    hca: Hca,
 }
 
-/// The card's own kinds of scheduled step.
-#[derive(Clone, Copy)]
-enum Job {
-    Send,
-    Receive,
-    FailQp,
-}
-
-impl Job {
-    const ALL: [Self; 3] = [Self::Send, Self::Receive, Self::FailQp];
-
-    fn task(self, queue: usize) -> Task {
-        Task::Card {
-            kind: self as u8,
-            object: queue as u32,
-        }
-    }
-}
+firmware_model::jobs!(Send, Receive, FailQp);
 
 impl X722 {
     pub fn new(mac: MacAddress) -> Self {
@@ -88,10 +71,6 @@ impl X722 {
 impl Card for X722 {
     fn identity(&self) -> Identity {
         registers::IDENTITY
-    }
-
-    fn hca(&self) -> Option<subnet::Hca> {
-        None
     }
 
     fn read(&mut self, cx: &mut Context, bar: u8, offset: u64, _size: usize) -> u64 {
@@ -118,7 +97,7 @@ impl Card for X722 {
         // i40e resets the card at shutdown, before the report is made.
         let counters = self.counters();
         *self = Self::new(self.mac);
-        self.rdma.statistics.counters = counters;
+        self.hca.statistics.counters = counters;
     }
 
     fn receive(&mut self, cx: &mut Context, frame: &Frame) {
@@ -135,9 +114,9 @@ impl Card for X722 {
 
     fn run(&mut self, cx: &mut Context, task: Task) {
         match task {
-            Task::Connection(task) => self.engine.run(cx, &mut self.rdma, task),
+            Task::Connection(task) => self.engine.run(cx, &mut self.hca, task),
             Task::Transport(_) => {}
-            Task::Card { kind, object } => match Job::ALL[usize::from(kind)] {
+            Task::Card { kind, object } => match Job::of(kind) {
                 Job::Send => self.send_next(cx, object as usize),
                 Job::Receive => self.poll_receiver(cx, object as usize),
                 Job::FailQp => self.order(
@@ -151,9 +130,9 @@ impl Card for X722 {
 
     fn resume(&mut self, cx: &mut Context, step: Box<dyn Any>) {
         if let Some(&event) = step.downcast_ref::<Event>() {
-            self.rdma.write_event(cx, event);
+            self.hca.write_event(cx, event);
         } else if let Some(completion) = step.downcast_ref::<Completion>() {
-            self.rdma.write_completion(cx, completion);
+            self.hca.write_completion(cx, completion);
         } else if let Some(message) = step.downcast_ref::<admin::Message>() {
             self.take_admin_step(cx, message.clone());
         } else if let Some(message) = step.downcast_ref::<cqp::Message>() {
@@ -165,16 +144,14 @@ impl Card for X722 {
 
     fn samples(&self) -> Vec<Box<dyn Step>> {
         let mut samples = queues::request_samples();
-        samples.push(lan::request_sample());
+        samples.push(ethernet::request_sample());
         samples.extend(Completion::samples());
         samples.extend(admin::samples().chain(cqp::samples()));
-        samples.extend(Event::blanks().map(|event| Box::new(event) as _));
         samples
     }
 
-    fn blank_event(&self, name: &str) -> Option<Box<dyn Step>> {
-        let event = Event::blanks().find(|it| it.name().eq_ignore_ascii_case(name))?;
-        Some(Box::new(event))
+    fn blank_events(&self) -> Vec<Box<dyn Step>> {
+        Event::blanks().map(|event| Box::new(event) as _).collect()
     }
 
     fn faults(&self) -> &'static [Fault] {
@@ -193,13 +170,13 @@ impl Card for X722 {
         let number = id.number as u32;
         match id.kind {
             "QP" => self.inspect_qp(number),
-            "CQ" => self.rdma.cqs.get(number).map(|cq| cq.inspect()),
-            "STAG" => self.rdma.stags.keys.inspect(number),
+            "CQ" => self.hca.cqs.get(number).map(|cq| cq.inspect()),
+            "STAG" => self.hca.stags.keys.inspect(number),
             _ => None,
         }
     }
 
     fn counters(&self) -> Counters {
-        self.rdma.statistics.counters.clone()
+        self.hca.statistics.counters.clone()
     }
 }

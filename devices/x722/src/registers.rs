@@ -5,9 +5,9 @@ use firmware_model::contract::{Check, Id};
 use firmware_model::pci::{Bar, Express, Identity, Msix, Named, RegisterMap};
 
 use crate::defs::*;
+use crate::ethernet::QUEUES;
 use crate::health::ChipReset;
 use crate::interrupts::{Route, VECTORS};
-use crate::lan::QUEUES;
 use crate::{X722, statistics};
 
 const PFPE_CQPDB: u64 = 0x8000;
@@ -183,17 +183,17 @@ impl X722 {
             _ if statistics::RDMA.contains(&register) => return self.rdma_counter(register),
             _ if statistics::LAN.contains(&register) => return self.lan_counter(register),
             _ if let Some(queue) = index(register, QTX_ENA, PER_QUEUE) => {
-                status(self.lan.senders[queue].is_some())
+                status(self.ethernet.senders[queue].is_some())
             }
             _ if let Some(queue) = index(register, QRX_ENA, PER_QUEUE) => {
-                status(self.lan.receivers[queue].is_some())
+                status(self.ethernet.receivers[queue].is_some())
             }
             PF_ATQ..PF_ATQ_END => self.admin.read(register - PF_ATQ),
             PFPE_CQPTAIL => self.cqp.tail,
             PFPE_CQPERRCODES => self.cqp.error_codes,
             PFPE_CCQPSTATUS => self.cqp.status,
-            PFINT_ICR0 => self.rdma.interrupts.take_causes(),
-            PFINT_ICR0_ENA => self.rdma.interrupts.enabled_causes,
+            PFINT_ICR0 => self.hca.interrupts.take_causes(),
+            PFINT_ICR0_ENA => self.hca.interrupts.enabled_causes,
             GLGEN_RSTAT => self.reset_status(cx.now()),
             _ => self.setting(register),
         })
@@ -201,12 +201,12 @@ impl X722 {
 
     #[inline]
     pub(crate) fn write_register(&mut self, cx: &mut Context, register: u64, value: u32) {
-        let rdma = &mut self.rdma;
+        let hca = &mut self.hca;
         let (kind, exists) = match register {
             USER_WQEALLOC | PFPE_WQEALLOC => ("QP", self.ring_qp(cx, value)),
-            USER_CQARM | PFPE_CQARM => ("CQ", rdma.arm_cq(cx, value)),
+            USER_CQARM | PFPE_CQARM => ("CQ", hca.ring_cq(cx, value)),
             // The driver answers each event so, even one of a CQ that it has destroyed.
-            PFPE_CQACK => return rdma.acknowledge_cq(cx, value),
+            PFPE_CQACK => return hca.acknowledge_cq(cx, value),
             _ => return self.write_other(cx, register, value),
         };
         if !exists {
@@ -221,13 +221,13 @@ impl X722 {
     fn write_other(&mut self, cx: &mut Context, register: u64, value: u32) {
         self.settings.insert(register, value);
         let (interrupts, events, is_set) = (
-            &mut self.rdma.interrupts,
-            &mut self.rdma.events,
+            &mut self.hca.interrupts,
+            &mut self.hca.events,
             value & 1 == 1,
         );
         match register {
             _ if let Some(queue) = index(register, QTX_TAIL, PER_QUEUE) => {
-                self.lan.post_frames(cx, queue, value)
+                self.ethernet.post_frames(cx, queue, value)
             }
             _ if let Some(queue) = index(register, QRX_TAIL, PER_QUEUE) => {
                 self.post_buffers(cx, queue, value)
@@ -239,10 +239,10 @@ impl X722 {
                 self.enable_receiver(cx, queue, is_set)
             }
             _ if let Some(queue) = index(register, QINT_TQCTL, PER_QUEUE) => {
-                self.lan.send_routes[queue] = Route(value)
+                self.ethernet.send_routes[queue] = Route(value)
             }
             _ if let Some(queue) = index(register, QINT_RQCTL, PER_QUEUE) => {
-                self.lan.receive_routes[queue] = Route(value)
+                self.ethernet.receive_routes[queue] = Route(value)
             }
             _ if let Some(ceq) = index(register, PFINT_CEQCTL, PER_VECTOR) => {
                 events.ceq_routes[ceq] = Route(value)
@@ -267,7 +267,7 @@ impl X722 {
             PFPE_CCQPLOW => self.set_cqp(cx, self.wide_setting(PFPE_CCQPHIGH, PFPE_CCQPLOW)),
             PFHMC_SDCMD => {
                 let data = self.wide_setting(PFHMC_SDDATAHIGH, PFHMC_SDDATALOW);
-                self.lan.segments.set(
+                self.ethernet.segments.set(
                     SegmentEntry::default()
                         .with_index(value as u16)
                         .with_data(data),

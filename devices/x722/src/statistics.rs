@@ -15,11 +15,11 @@ impl X722 {
         use Direction::*;
         const PORT: &[Protocol] = &[Protocol::Ethernet, Protocol::Rdma];
         const VSI: &[Protocol] = &[Protocol::Ethernet];
-        let port = &self.rdma.port;
+        let port = &self.hca.port;
         // With no cast, it counts the bytes of all.
         let (protocols, direction, cast) = match register {
             0x30_0120 => return port.too_long,
-            0x31_0000 => return self.lan.discarded,
+            0x31_0000 => return self.ethernet.discarded,
             0x30_0000 => (PORT, Received, None),
             0x30_05a0 => (PORT, Received, Some(Unicast)),
             0x30_05c0 => (PORT, Received, Some(Multicast)),
@@ -50,7 +50,7 @@ impl X722 {
 
     /// Each has a register for each function, and the model has one function.
     pub(crate) fn rdma_counter(&self, register: u64) -> u64 {
-        let statistics = &self.rdma.statistics;
+        let statistics = &self.hca.statistics;
         let (sent, received) = (&statistics.sent, &statistics.received);
         let segments = |totals: &Totals| totals.ipv4.packets + totals.ipv6.packets;
         match register & !0x7f {
@@ -71,8 +71,8 @@ impl X722 {
             0x1_4200 => sent.writes,
             0x1_4400 => sent.reads,
             0x1_4600 => sent.sends,
-            0x1_4800 => self.rdma.stags.binds,
-            0x1_4a00 => self.rdma.stags.invalidations,
+            0x1_4800 => self.hca.stags.binds,
+            0x1_4a00 => self.hca.stags.invalidations,
             _ => 0,
         }
     }

@@ -2,6 +2,7 @@
 
 mod headers;
 pub mod offload;
+mod pace;
 mod port;
 mod send;
 pub mod tunnel;
@@ -9,6 +10,7 @@ pub mod tunnel;
 use std::fmt;
 
 pub use headers::{Headers, Ip, Transport};
+pub use pace::Pace;
 pub use port::{Cast, Direction, Port, Protocol};
 pub use send::Offloads;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::agenda::{Agenda, Effect};
 use super::live::{Live, RuleStatus, resolve, set};
 use super::rule::{Action, Emission, Rule, Trigger};
 use super::timeline::Timeline;
@@ -37,19 +38,6 @@ pub struct HeldStep {
     pub fields: Readings,
 }
 
-/// What a rule has set off. It needs the whole lab, so it waits until the step is over.
-pub(crate) enum Effect {
-    Resume(u64),
-    Release(String),
-    Discard(String),
-    Fault(String),
-    Emit(Emission),
-    /// The timer of the rule that was armed with this number.
-    Tick(u64),
-    /// For the rules that wait for this one to fire.
-    Fired(String),
-}
-
 struct Held {
     node: usize,
     rule: String,
@@ -79,7 +67,7 @@ pub(crate) struct Gate {
     pub has_lost_steps: bool,
     /// Reordered packets, each with the node and kind of step that will overtake it.
     overtaken: Vec<(usize, Kind, u64)>,
-    agenda: BTreeMap<(Time, u64), (usize, Effect)>,
+    agenda: Agenda,
     pub position: u64,
     pub records: Vec<Record>,
     pub timeline: Timeline,
@@ -405,7 +393,7 @@ impl Gate {
 
     pub fn schedule(&mut self, at: Time, node: usize, effect: Effect) {
         self.serial += 1;
-        self.agenda.insert((at, self.serial), (node, effect));
+        self.has_lost_steps |= !self.agenda.add(at, self.serial, node, effect);
     }
 
     /// Schedules what is left of a storm.
@@ -428,17 +416,12 @@ impl Gate {
 
     #[inline]
     pub fn next_due(&self) -> Option<Time> {
-        let first = self.agenda.first_key_value().filter(|_| !self.is_stopped);
-        first.map(|(&(at, _), _)| at)
+        self.agenda.next_due().filter(|_| !self.is_stopped)
     }
 
     #[inline]
     pub fn pop(&mut self, now: Time) -> Option<(usize, Effect)> {
-        let first = self
-            .agenda
-            .first_entry()
-            .filter(|first| first.key().0 <= now && !self.is_stopped);
-        first.map(|first| first.remove())
+        (!self.is_stopped).then(|| self.agenda.pop(now))?
     }
 
     fn hold(&mut self, item: u64, held: Held) {

@@ -1,5 +1,6 @@
 //! Fault injection: rules that match steps, and change, drop or hold them or set off something else.
 
+mod agenda;
 mod gate;
 mod live;
 mod packet;
@@ -7,7 +8,9 @@ mod rule;
 mod timeline;
 mod vocabulary;
 
-pub(crate) use gate::{Effect, Gate};
+pub(crate) use agenda::Effect;
+pub use agenda::MOST_PENDING;
+pub(crate) use gate::Gate;
 pub use gate::{HeldStep, Holding, MOST_HELD};
 pub use live::RuleStatus;
 pub(crate) use live::set;

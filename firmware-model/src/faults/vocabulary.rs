@@ -129,8 +129,8 @@ impl Vocabulary {
         let mut samples = Packet::samples(card.is_none_or(|card| card.hca().is_none()));
         if let Some(card) = card {
             let identity = card.identity();
-
             samples.extend(card.samples());
+            samples.extend(card.blank_events());
             samples.extend(RegisterAccess::samples(identity.registers));
             samples.push(Box::new(Interrupt::Msix(0)));
             if identity.has_intx {

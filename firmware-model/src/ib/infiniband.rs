@@ -17,7 +17,7 @@ const MANAGEMENT_VL: u8 = 15;
 const NEXT_IS_LOCAL: u8 = 2;
 const NEXT_IS_GLOBAL: u8 = 3;
 pub(crate) const VCRC_SIZE: usize = 2;
-static VCRC: Crc<u16> = Crc::<u16>::new(&Algorithm {
+pub static VCRC: Crc<u16> = Crc::<u16>::new(&Algorithm {
     poly: 0x100b,
     ..crc::CRC_16_IBM_SDLC
 });

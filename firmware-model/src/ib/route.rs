@@ -267,7 +267,7 @@ impl Train {
         })
     }
 
-    pub(crate) fn cut_frames(&self) -> impl Iterator<Item = Frame> {
+    pub fn cut_frames(&self) -> impl Iterator<Item = Frame> {
         self.cut().map(if matches!(self.route, Route::Roce(_)) {
             Frame::Ethernet
         } else {

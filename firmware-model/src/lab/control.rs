@@ -58,7 +58,8 @@ impl Lab {
         self.shared.gate.held()
     }
 
-    /// Whether rules have tried to hold more than [`faults::MOST_HELD`] steps.
+    /// Whether rules have tried to hold more than [`faults::MOST_HELD`] steps, or to put off more
+    /// than [`faults::MOST_PENDING`] actions.
     pub fn has_lost_steps(&self) -> bool {
         self.shared.gate.has_lost_steps
     }
@@ -128,7 +129,8 @@ impl Lab {
 
     fn emit(&mut self, node: usize, emission: Emission) {
         let card = self.functions[node].as_ref().map(|function| &function.card);
-        if let Some(mut event) = card.and_then(|card| card.blank_event(&emission.event)) {
+        let mut blanks = card.into_iter().flat_map(|card| card.blank_events());
+        if let Some(mut event) = blanks.find(|it| it.name().eq_ignore_ascii_case(&emission.event)) {
             faults::set(&mut *event, &emission.set);
             self.note(node, "emit", || about(&mut *event));
             self.resume(node, event);

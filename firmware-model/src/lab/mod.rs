@@ -1,72 +1,34 @@
 //! A lab: cards and links, the wire between them, and one clock.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::card::{Card, Context};
 use crate::clock::{Clock, Time};
-use crate::contract::{Check, Findings, Ledger};
+use crate::contract::{Findings, Ledger};
 use crate::copy::LargeCopy;
 use crate::ethernet::MacAddress;
 use crate::faults::Gate;
-use crate::hook::{Kind, Signal};
 use crate::memory::GuestMemory;
-use crate::pci::{ConfigSpace, Identity, RegisterAccess, RegisterMap};
-use crate::subnet::{Subnet, Topology};
-use crate::timing::{self, Timing};
+use crate::pci::{ConfigSpace, RegisterMap};
+use crate::subnet::Subnet;
+use crate::timing::Timing;
 use crate::trace::Record;
 use crate::wire::{Charge, Frame, Hop, Wire};
+use crate::{Card, Context};
 
+mod bus;
 mod control;
 mod delivery;
+mod journal;
+mod settings;
 mod tape;
 mod timed;
 
+use journal::Journal;
+pub use settings::Settings;
 pub use tape::Input;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// A reliable connection gives up only after this long without progress, since a slow guest
-    /// must not look like loss.
-    pub give_up_after: Duration,
-    /// Whether every frame on the switch comes out as [`Output::Captured`].
-    pub capture: bool,
-    pub topology: Topology,
-    /// Whether every step comes out as [`Output::Traced`].
-    pub trace: bool,
-    /// For the rules' random choices.
-    pub seed: u64,
-    /// What a card tells a driver that asks how long to wait for a command.
-    pub command_timeout: Option<Duration>,
-    /// Whether a card that can take a whole request through its doorbell offers that.
-    pub direct_wqe: bool,
-    /// `None` if steps cost no time.
-    pub timing: Option<timing::Settings>,
-    /// Whether a rule that fires comes out as [`Output::Stop`].
-    pub stops_at_rules: bool,
-    /// Whether it keeps its inputs for [`Lab::take_tape`].
-    pub tape: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            give_up_after: Duration::from_secs(3),
-            capture: false,
-            topology: Topology::default(),
-            trace: false,
-            seed: 0,
-            command_timeout: None,
-            direct_wqe: false,
-            timing: None,
-            stops_at_rules: false,
-            tape: false,
-        }
-    }
-}
 
 /// What the lab asks of the world outside.
 pub enum Output {
@@ -96,35 +58,6 @@ pub enum Output {
         node: usize,
         rule: String,
     },
-}
-
-/// Emulator gaps, and the allowance for log lines that a guest can cause.
-#[derive(Default)]
-pub(crate) struct Journal {
-    gaps: BTreeMap<(usize, String), u64>,
-    log_second: u64,
-    log_lines: u32,
-}
-
-impl Journal {
-    const MOST_GAPS: usize = 256;
-    const LINES_PER_SECOND: u32 = 20;
-
-    pub fn gap(&mut self, node: usize, name: String) {
-        let mut key = (node, name);
-        if self.gaps.len() >= Self::MOST_GAPS && !self.gaps.contains_key(&key) {
-            key.1 = "others".into();
-        }
-        *self.gaps.entry(key).or_default() += 1;
-    }
-
-    pub fn may_log(&mut self, now: Time) -> bool {
-        if self.log_second != now.as_secs() {
-            (self.log_second, self.log_lines) = (now.as_secs(), 0);
-        }
-        self.log_lines = self.log_lines.saturating_add(1);
-        self.log_lines <= Self::LINES_PER_SECOND
-    }
 }
 
 /// The parts of a lab that every card reaches through its [`Context`].
@@ -258,166 +191,9 @@ impl Lab {
         )
     }
 
-    pub fn identity(&mut self, node: usize) -> Identity {
-        self.function(node).card.identity()
-    }
-
-    /// The card's view of guest memory. No train refers to it between calls, so ranges can be
-    /// unmapped at any time.
-    pub fn memory(&mut self, node: usize) -> &mut GuestMemory {
-        &mut self.function(node).memory
-    }
-
-    /// The guest has taken a range away from the card.
-    pub fn unmap(&mut self, node: usize, address: u64, size: u64) {
-        self.clear_bus(node);
-        let (_, mut cx) = self.enter(node);
-        // A driver's unmaps come one mapping at a time. A wider one is the IOMMU being turned off.
-        if cx.memory.is_bus_master()
-            && cx.memory.is_one_mapping(address, size)
-            && let Some((page, user)) = cx.lab.ledgers[node].a_user_in(address..address + size)
-        {
-            cx.violation(
-                Check::UnmapInUse,
-                user,
-                format_args!("its page at {page:#x} is unmapped"),
-            );
-        }
-        self.memory(node).unmap(address, size);
-    }
-
-    pub fn read_config(&mut self, node: usize, offset: u64, data: &mut [u8]) {
-        match self.function(node) {
-            function if function.is_gone => data.fill(0xff),
-            function => function.config.read(offset, data),
-        }
-    }
-
-    /// Returns whether the write reset the function.
-    pub fn write_config(&mut self, node: usize, offset: u64, data: &[u8]) -> bool {
-        self.record(|| Input::WriteConfig {
-            node,
-            offset,
-            data: data.into(),
-        });
-        self.clear_bus(node);
-        let function = self.function(node);
-        let resets = !function.is_gone && function.config.write(offset, data);
-        function
-            .memory
-            .set_bus_master(function.config.is_bus_master());
-        let is_asserted = function.config.asserts_intx();
-        self.shared.outputs.push(Output::Intx { node, is_asserted });
-        if resets {
-            self.reset(node);
-        }
-        resets
-    }
-
-    /// Resets the card and its config space. DMA maps stay, since QEMU does not send them again.
-    pub fn reset(&mut self, node: usize) {
-        self.record(|| Input::Reset { node });
-        self.clear_bus(node);
-        let function = self.function(node);
-        function.config = ConfigSpace::new(&function.card.identity());
-        function.memory.set_bus_master(false);
-        self.reset_card(node);
-        self.enter(node)
-            .1
-            .admit(&mut Signal::new(Kind::PowerOn, "reset"));
-        self.deliver();
-    }
-
-    fn reset_card(&mut self, node: usize) {
-        if let Some(timing) = &mut self.shared.timing {
-            timing.forget_commands(node);
-        }
-        let (card, mut cx) = self.enter(node);
-        card.reset();
-        cx.objects_lost();
-        cx.clear_intx();
-        if cx.is_infiniband {
-            cx.reset_ib_port();
-        }
-    }
-
-    pub fn read_bar(&mut self, node: usize, bar: u8, offset: u64, data: &mut [u8]) {
-        self.record(|| Input::ReadBar {
-            node,
-            bar,
-            offset,
-            size: data.len(),
-        });
-        self.take_registers(node, true);
-        self.memory(node).finish_copy();
-        let &mut Function {
-            is_gone,
-            registers: map,
-            ..
-        } = self.function(node);
-        let (card, mut cx) = self.enter(node);
-        for (chunk, offset) in data.chunks_mut(8).zip((offset..).step_by(8)) {
-            let value = if is_gone {
-                u64::MAX
-            } else {
-                card.read(&mut cx, bar, offset, chunk.len())
-            };
-            let mut access = RegisterAccess {
-                map,
-                write: false,
-                bar,
-                offset,
-                size: chunk.len(),
-                value,
-            };
-            let value = if cx.admit(&mut access) {
-                access.value
-            } else {
-                u64::MAX
-            };
-            chunk.copy_from_slice(&value.to_le_bytes()[..chunk.len()]);
-        }
-    }
-
-    /// In a timed lab, the write starts on its way at the guest's next known time.
-    pub fn write_bar(&mut self, node: usize, bar: u8, offset: u64, data: &[u8]) {
-        self.record(|| Input::WriteBar {
-            node,
-            bar,
-            offset,
-            data: data.into(),
-        });
-        let map = self.function(node).registers;
-        for (chunk, offset) in data.chunks(8).zip((offset..).step_by(8)) {
-            let value = u64::from_le_bytes(crate::layout::zero_extended(chunk));
-            let access = RegisterAccess {
-                map,
-                write: true,
-                bar,
-                offset,
-                size: chunk.len(),
-                value,
-            };
-            match &mut self.shared.timing {
-                Some(timing) => timing.post_register(node, access),
-                None => self.write_register(node, access),
-            }
-        }
-        self.deliver();
-    }
-
-    #[inline]
-    fn write_register(&mut self, node: usize, access: RegisterAccess) {
-        let is_gone = self.function(node).is_gone;
-        let (card, mut cx) = self.enter(node);
-        if let Some(access) = cx.gate(access).passed().filter(|_| !is_gone) {
-            access.apply(card, &mut cx);
-        }
-    }
-
-    /// Puts a frame from a link on the wire.
-    pub fn inject(&mut self, node: usize, bytes: Bytes) {
-        (self.shared.wire).send(node, Hop::Switch, Frame::Ethernet(bytes));
+    /// Puts a frame on the wire, as if the node had sent it.
+    pub fn inject(&mut self, node: usize, frame: Frame) {
+        self.shared.wire.send(node, Hop::Switch, frame);
         self.deliver();
     }
 

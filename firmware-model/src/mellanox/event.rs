@@ -19,30 +19,17 @@ pub struct Event<E> {
 }
 
 impl<E: EventEntry> Event<E> {
-    pub fn samples() -> impl Iterator<Item = Box<dyn Step>> {
-        E::types().map(|event_type| {
+    /// For [`Card::blank_events`](crate::Card::blank_events).
+    pub fn blanks(subscriber: impl Fn(EventType) -> Option<u32>) -> Vec<Box<dyn Step>> {
+        let blank = |event_type| {
+            // A type that no queue has asked for goes where the driver takes errors, if it has a queue yet.
+            let eqn = subscriber(event_type).or_else(|| subscriber(EventType::CQ_ERROR));
             Box::new(Self {
-                eqn: 0,
+                eqn: eqn.unwrap_or(u32::MAX),
                 eqe: E::of_type(event_type),
             }) as _
-        })
-    }
-
-    /// For [`Card::blank_event`](crate::Card::blank_event).
-    pub fn blank(
-        name: &str,
-        subscriber: impl Fn(EventType) -> Option<u32>,
-    ) -> Option<Box<dyn Step>> {
-        let event_type =
-            E::types().find(|it| it.name().is_some_and(|it| it.eq_ignore_ascii_case(name)))?;
-        // A type that no queue has asked for goes where the driver takes errors, if it has a queue yet.
-        let eqn = subscriber(event_type)
-            .or_else(|| subscriber(EventType::CQ_ERROR))
-            .unwrap_or(u32::MAX);
-        Some(Box::new(Self {
-            eqn,
-            eqe: E::of_type(event_type),
-        }))
+        };
+        E::types().map(blank).collect()
     }
 }
 

@@ -362,8 +362,7 @@ fn only_a_new_card_has_the_vendors_attribute_and_none_its_class() {
 
 #[test]
 fn random_requests_leave_nothing_that_the_manager_cannot_repair() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..200 {
+    seeds::run(200, &[], |random| {
         let mut subnet = ring(true);
         for _ in 0..300 {
             // Small values get past the checks more often than random bytes do.
@@ -397,5 +396,5 @@ fn random_requests_leave_nothing_that_the_manager_cannot_repair() {
         subnet.set_capabilities(0, 0);
         subnet.settle();
         assert!((1..4).all(|node| subnet.reached(0, 4 + node as u16) == [node]));
-    }
+    });
 }

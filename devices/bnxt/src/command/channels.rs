@@ -10,7 +10,7 @@ use super::limits::LONGEST_REQUEST;
 use super::{hwrm, rcfw};
 use crate::NetXtreme;
 use crate::defs::*;
-use crate::notices::Notice;
+use crate::events::Notice;
 use crate::registers::HWRM_WINDOW_SIZE;
 
 const SHORT_SIGNATURE: u16 = 0x4321;
@@ -159,7 +159,7 @@ impl NetXtreme {
         cx.memory.write(request.resp_addr(), &header.0)?;
         if request.cmpl_ring() != NO_RING {
             let entry = HwrmDone::default().with_sequence_id(message.tag);
-            self.nic.notices.write(
+            self.hca.notices.write(
                 cx,
                 &Notice::new(request.cmpl_ring(), NoticeType::HWRM_DONE, &entry.0),
             );
@@ -189,7 +189,7 @@ impl NetXtreme {
             NoticeType::QP_ERROR_NOTIFICATION,
             &entry.0,
         );
-        self.nic.notices.write(cx, &notice);
+        self.hca.notices.write(cx, &notice);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use firmware_model::wire::Tally;
 use super::create;
 use crate::defs::*;
 use crate::queues::Roce;
-use crate::{Job, Nic};
+use crate::{Hca, Job};
 
 const CASTS: [Cast; 3] = [Cast::Unicast, Cast::Multicast, Cast::Broadcast];
 
@@ -26,7 +26,7 @@ pub struct StatContext {
     update: Timer,
 }
 
-impl Nic {
+impl Hca {
     fn count(&self, request: &StatCtxAllocIn) -> Words {
         let (protocol, discards) = match request.roce() {
             true => (Protocol::Rdma, self.roce.counters[Counter::OutOfBuffer]),

@@ -3,9 +3,9 @@
 use firmware_model::Context;
 
 use crate::defs::*;
-use crate::{Chip, Nic};
+use crate::{Chip, Hca};
 
-impl Nic {
+impl Hca {
     /// In units of 100 Mb/s, and as a bit of a mask of speeds.
     fn speed(&self) -> (u16, u16) {
         match self.chip {

@@ -4,12 +4,9 @@ mod link;
 mod receive;
 mod send;
 
-use std::time::Duration;
-
 use firmware_model::Context;
-use firmware_model::clock::Timer;
 use firmware_model::contract::Id;
-use firmware_model::ethernet::MacAddress;
+use firmware_model::ethernet::Pace;
 use firmware_model::ethernet::tunnel::UdpTunnel;
 use firmware_model::table::Table;
 
@@ -19,7 +16,7 @@ use crate::command::limits::{DESCRIPTOR_RINGS, FILTERS, RSS_CONTEXTS, STAT_CONTE
 use crate::command::{StatContext, with_id};
 use crate::defs::*;
 use crate::pages::{PAGE_SHIFT, Slots, WorkQueue, page_table};
-use crate::{Job, Nic};
+use crate::{Hca, Job};
 use receive::Vnic;
 
 /// The only VNIC, and the only ring group.
@@ -28,9 +25,7 @@ const ONLY: std::ops::Range<u32> = 1..2;
 struct DescriptorRing {
     request: RingAllocIn,
     queue: WorkQueue<16>,
-    step: Timer,
-    /// If that station's port is full, a send ring waits.
-    last_destination: MacAddress,
+    pace: Pace,
 }
 
 pub struct Ethernet {
@@ -105,7 +100,7 @@ impl Ethernet {
     }
 }
 
-impl Nic {
+impl Hca {
     pub(crate) fn alloc_ring(
         &mut self,
         cx: &mut Context,
@@ -131,12 +126,10 @@ impl Nic {
                 self.notices.create(request, slots)?
             }
             RingType::TX | RingType::RX | RingType::RX_AGG => {
-                let (step, last_destination) = Default::default();
                 let ring = DescriptorRing {
                     request,
                     queue: slots.into(),
-                    step,
-                    last_destination,
+                    pace: Pace::default(),
                 };
                 self.ethernet.rings.insert(ring).ok_or(Reason::Exhausted)?
             }
@@ -165,7 +158,7 @@ impl Nic {
         };
         ring.queue.ring(cx, Id::new("RING", id), producer);
         if ring.request.ring_type() == RingType::TX {
-            ring.step.start(cx, Duration::ZERO, Job::Send.on(id));
+            ring.pace.wake(cx, Job::Send.on(id));
         } else {
             self.drain_backlog(cx);
         }

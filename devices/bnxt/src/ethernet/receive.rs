@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use super::{Ethernet, ONLY};
 use crate::command::create;
 use crate::defs::*;
-use crate::notices::Notice;
-use crate::{Job, Nic};
+use crate::events::Notice;
+use crate::{Hca, Job};
 
 const MOST_MULTICAST_ADDRESSES: u32 = 1024;
 /// A completion has five bits to count a frame's aggregation buffers.
@@ -114,7 +114,7 @@ impl Ethernet {
     }
 }
 
-impl Nic {
+impl Hca {
     pub(crate) fn configure_vnic(&mut self, config: VnicCfgIn) -> Outcome {
         let ethernet = &mut self.ethernet;
         let rings = if config.enables_dflt_ring_grp() {

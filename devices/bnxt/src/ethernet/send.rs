@@ -1,11 +1,9 @@
 //! Sending frames, with their offloads.
 
-use std::time::Duration;
-
 use firmware_model::Context;
 use firmware_model::ethernet::offload::Checksums;
 use firmware_model::ethernet::{
-    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, Offloads, VlanTag,
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, Offloads, VlanTag,
 };
 use firmware_model::hook::{Kind, Step, Visitor, show};
 use firmware_model::layout::{self, Value};
@@ -13,9 +11,9 @@ use firmware_model::memory::{DmaError, GuestMemory};
 use smallvec::SmallVec;
 
 use crate::defs::*;
-use crate::notices::Notice;
+use crate::events::Notice;
 use crate::pages::WorkQueue;
-use crate::{Job, Nic};
+use crate::{Hca, Job};
 
 /// The descriptors of one send.
 #[derive(Default)]
@@ -82,41 +80,33 @@ impl PostedFrame {
     }
 
     fn gather(&self, memory: &GuestMemory) -> Result<Vec<u8>, DmaError> {
-        let buffers = || std::iter::once(&self.first).chain(&self.rest);
-        let mut frame = vec![0; buffers().map(|bd| usize::from(bd.length())).sum()];
-        let mut done = 0;
-        for bd in buffers() {
-            memory.read(bd.haddr(), &mut frame[done..][..bd.length().into()])?;
-            done += usize::from(bd.length());
-        }
-        Ok(frame)
+        let buffers = std::iter::once(&self.first).chain(&self.rest);
+        memory.gather(buffers.map(|bd| (bd.haddr(), bd.length())))
     }
 }
 
-impl Nic {
+impl Hca {
     /// Carries out one send of a ring.
     pub(crate) fn send_next(&mut self, cx: &mut Context, id: u32) {
         let (task, Some(ring)) = (Job::Send.on(id), self.ethernet.rings.get_mut(id)) else {
             return;
         };
-        if !ring.step.expired(cx, task) {
+        if !ring.pace.is_due(cx, task) {
             return;
-        } else if let Some(pause) = cx.pause_for(ring.last_destination) {
-            return ring.step.start(cx, pause, task);
         }
         let mut posted = match PostedFrame::take(cx.memory, id, &mut ring.queue) {
             Ok(Some(posted)) => posted,
             Ok(None) => return,
             Err(error) => return cx.misuse(format_args!("cannot read ring {id}: {error}")),
         };
-        ring.step.start(cx, Duration::ZERO, task);
+        ring.pace.wake(cx, task);
         if !cx.admit(&mut posted) {
             return;
         }
         let completions = ring.request.cmpl_ring_id();
         match posted.gather(cx.memory) {
             Ok(frame) => {
-                ring.last_destination = EthernetHeader::read(&frame).destination();
+                ring.pace.sends(&frame);
                 self.offload_and_send(cx, frame, posted.offloads);
             }
             Err(error) => cx.misuse(format_args!("ring {id} cannot send: {error}")),

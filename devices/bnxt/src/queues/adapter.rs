@@ -6,15 +6,15 @@
 use firmware_model::Context;
 use firmware_model::ib::roce::RocePort;
 use firmware_model::ib::{
-    self, Adapter, Counters, Gid, QpEvent, ReceiveRequest, Received, SendRequest, Status,
+    self, Adapter, Counters, QpEvent, ReceiveRequest, Received, SendRequest, Status,
 };
 use firmware_model::keys::Keys;
 
 use super::cq::Completion;
 use super::wqe::{self, Fetched};
-use crate::Nic;
+use crate::Hca;
 use crate::defs::*;
-use crate::notices::Notice;
+use crate::events::Notice;
 
 impl RoceStatsOut {
     fn count(&mut self, status: Status) {
@@ -38,7 +38,7 @@ impl RoceStatsOut {
     }
 }
 
-impl Nic {
+impl Hca {
     /// Completes the send requests before `next` that no completion has covered, if there are any.
     #[inline]
     fn report_sends(&mut self, cx: &mut Context, qpn: u32, next: u32, result: Result<(), Status>) {
@@ -64,7 +64,7 @@ impl Nic {
     }
 }
 
-impl Adapter for Nic {
+impl Adapter for Hca {
     #[inline]
     fn keys(&mut self) -> &mut Keys {
         &mut self.roce.keys
@@ -73,10 +73,6 @@ impl Adapter for Nic {
     #[inline]
     fn roce_port(&mut self) -> Option<&mut RocePort> {
         Some(&mut self.port)
-    }
-
-    fn members(&self, _: Gid) -> Vec<u32> {
-        Vec::new()
     }
 
     #[inline]
@@ -130,10 +126,6 @@ impl Adapter for Nic {
             qp.request.pd_id(),
             qp.request.dpi(),
         ))
-    }
-
-    fn xrc_queue_pd(&mut self, _: u32, _: u32) -> Option<u32> {
-        None
     }
 
     fn execute(&mut self, cx: &mut Context, qpn: u32, request: &SendRequest) -> Result<(), Status> {

@@ -9,7 +9,7 @@ use firmware_model::ib::roce::{Address, Encapsulation};
 use firmware_model::ib::{Gid, Path};
 
 use super::Roce;
-use crate::Nic;
+use crate::Hca;
 use crate::command::create;
 use crate::defs::*;
 
@@ -50,7 +50,7 @@ impl Roce {
     }
 }
 
-impl Nic {
+impl Hca {
     pub(crate) fn add_gid(&mut self, cx: &mut Context, input: GidIn) -> Result<u32, Refusal> {
         let index = self
             .roce

@@ -10,7 +10,7 @@ use firmware_model::trace::{Reading, Readings, readings};
 use firmware_model::{Context, ib};
 
 use super::{Notifier, PRIVILEGED_PAGE};
-use crate::Nic;
+use crate::Hca;
 use crate::defs::*;
 use crate::pages::{Slots, queue_table};
 
@@ -124,7 +124,7 @@ impl Cq {
     }
 }
 
-impl Nic {
+impl Hca {
     pub(crate) fn create_cq(
         &mut self,
         cx: &mut Context,

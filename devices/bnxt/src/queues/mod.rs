@@ -19,7 +19,7 @@ pub use wqe::request_samples;
 
 use crate::command::limits::{AHS, CQS, GIDS, KEYS, SRQS};
 use crate::defs::*;
-use crate::notices::{Notice, NoticeRings};
+use crate::events::{Notice, NoticeRings};
 
 /// The doorbell page of the kernel.
 const PRIVILEGED_PAGE: u32 = 0;

@@ -137,7 +137,7 @@ impl NetXtreme {
         command: &'static str,
         request: CreateQpIn,
     ) -> Result<u32, Refusal> {
-        let roce = &mut self.nic.roce;
+        let roce = &mut self.hca.roce;
         match request.qp_type() {
             _ if request.variable_sized_wqe_enabled() => {
                 return Err(Refusal::unadvertised("variable-sized WQEs"));
@@ -179,7 +179,7 @@ impl NetXtreme {
             rq: rq.transpose()?,
             progress: Progress::default(),
         };
-        let attributes = qp.attributes(self.nic.chip, 0);
+        let attributes = qp.attributes(self.hca.chip, 0);
         let qpn = self
             .engine
             .create(attributes.special, attributes)
@@ -190,7 +190,7 @@ impl NetXtreme {
     }
 
     pub(crate) fn destroy_qp(&mut self, cx: &mut Context, qpn: u32) -> Outcome {
-        exists(self.nic.roce.qps.remove(&qpn))?;
+        exists(self.hca.roce.qps.remove(&qpn))?;
         self.engine.destroy(qpn);
         cx.destroyed(Id::new("QP", qpn));
         done()
@@ -199,7 +199,7 @@ impl NetXtreme {
     pub(crate) fn modify_qp(&mut self, cx: &mut Context, input: &ModifyQpIn) -> Outcome {
         const STATE: u32 = 1 << 0;
         let qpn = input.qp_cid();
-        let qp = exists(self.nic.roce.qps.get_mut(&qpn))?;
+        let qp = exists(self.hca.roce.qps.get_mut(&qpn))?;
         let mut state = exists(self.engine.get(qpn))?.state();
         if input.modify_mask() & STATE != 0 {
             let wanted = STATES
@@ -230,15 +230,15 @@ impl NetXtreme {
                 .for_each(WorkQueue::rewind);
             qp.progress = Progress::default();
         }
-        let attributes = qp.attributes(self.nic.chip, qpn);
+        let attributes = qp.attributes(self.hca.chip, qpn);
         self.engine
-            .modify(cx, &mut self.nic, qpn, attributes, state);
+            .modify(cx, &mut self.hca, qpn, attributes, state);
         done()
     }
 
     pub(crate) fn query_qp(&self, qpn: u32) -> Outcome {
         let (context, live) = (
-            &exists(self.nic.roce.qps.get(&qpn))?.context,
+            &exists(self.hca.roce.qps.get(&qpn))?.context,
             exists(self.engine.get(qpn))?,
         );
         let state = STATES
@@ -261,7 +261,7 @@ impl NetXtreme {
     #[inline]
     pub(crate) fn ring_qp(&mut self, cx: &mut Context, page: u32, doorbell: Doorbell) -> bool {
         let (qpn, is_send) = (doorbell.xid(), doorbell.kind() == DoorbellType::SQ);
-        let qp = self.nic.roce.qps.get_mut(&qpn);
+        let qp = self.hca.roce.qps.get_mut(&qpn);
         let Some(qp) = qp.filter(|qp| [PRIVILEGED_PAGE, qp.request.dpi()].contains(&page)) else {
             return false;
         };
@@ -273,9 +273,9 @@ impl NetXtreme {
         }
         queue.ring(cx, Id::new("QP", qpn), doorbell.index());
         if is_send {
-            self.engine.ring(cx, &mut self.nic, qpn);
+            self.engine.ring(cx, &mut self.hca, qpn);
         } else {
-            self.engine.ring_receive(cx, &mut self.nic, qpn);
+            self.engine.ring_receive(cx, &mut self.hca, qpn);
         }
         true
     }

@@ -5,7 +5,7 @@ use firmware_model::contract::Id;
 use firmware_model::ib::{self, ReceiveRequest};
 
 use super::{Notifier, PRIVILEGED_PAGE, WQE_SIZE, wqe};
-use crate::Nic;
+use crate::Hca;
 use crate::defs::*;
 use crate::pages::{Slots, WorkQueue, queue_table};
 
@@ -17,7 +17,7 @@ pub struct Srq {
     notifier: Notifier,
 }
 
-impl Nic {
+impl Hca {
     pub(crate) fn create_srq(
         &mut self,
         cx: &mut Context,

@@ -8,7 +8,7 @@ use firmware_model::ib::{
 use firmware_model::keys::{Segment, Segments};
 
 use super::{PRIVILEGED_PAGE, WQE_SIZE};
-use crate::Nic;
+use crate::Hca;
 use crate::command::limits::MOST_INLINE;
 use crate::defs::*;
 
@@ -120,7 +120,7 @@ pub struct Fetched<'a> {
     pub entry: &'a Entry,
 }
 
-impl Nic {
+impl Hca {
     #[inline]
     pub(super) fn send_request(&self, cx: &Context, fetched: &Fetched) -> SendRequest {
         let wqe = Wqe::read(fetched.entry);

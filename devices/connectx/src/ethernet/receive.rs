@@ -139,7 +139,7 @@ impl Hca {
     }
 
     pub(crate) fn poll_rq(&mut self, cx: &mut Context, rqn: u32) {
-        let task = Job::EthernetReceive.on(rqn);
+        let task = Job::Receive.on(rqn);
         let Some(rq) = self.ethernet.rqs.get_mut(rqn) else {
             return;
         };
@@ -162,10 +162,7 @@ impl Hca {
             .filter(|rq| rq.backlog.front().is_some())
         {
             let has_buffer = rq.queue.posted(cx.memory).is_ok_and(|posted| posted > 0);
-            if rq
-                .backlog
-                .must_wait(cx, has_buffer, Job::EthernetReceive.on(rqn))
-            {
+            if rq.backlog.must_wait(cx, has_buffer, Job::Receive.on(rqn)) {
                 return;
             }
             let counter_set = rq.context.rq_counter_set_id();
@@ -252,8 +249,7 @@ impl Rq {
         if state == QueueState::RST {
             self.queue.rewind();
         } else if state == QueueState::ERR && self.context.rq_flush_in_error_en() {
-            self.flush
-                .start(cx, Duration::ZERO, Job::EthernetReceive.on(rqn));
+            self.flush.start(cx, Duration::ZERO, Job::Receive.on(rqn));
         }
     }
 }

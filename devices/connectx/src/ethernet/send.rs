@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use firmware_model::clock::{Time, Timer};
+use firmware_model::clock::Time;
 use firmware_model::contract::Id;
 use firmware_model::ethernet::offload::{self, Checksums};
 use firmware_model::ethernet::{
-    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, MacAddress, SHORTEST_FRAME,
-    VlanTag,
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_SERVICE_VLAN, EthernetHeader, Pace, SHORTEST_FRAME, VlanTag,
 };
 use firmware_model::hook::{Failures, Gated, Kind, Spoil, Step, Visitor, show};
 use firmware_model::keys::{Access, Claim, Segments, total_length};
@@ -38,9 +37,7 @@ const PACING_SLACK: Duration = Duration::from_millis(1);
 pub struct Sq {
     context: Wqc,
     queue: SendQueue,
-    step: Timer,
-    /// If that station's port is full, the queue waits.
-    last_destination: MacAddress,
+    pace: Pace,
     held_by_hook: bool,
     /// When its rate limit lets it send again.
     not_before: Time,
@@ -108,8 +105,8 @@ impl Step for PostedFrame {
 }
 
 impl Sq {
-    fn wake(&mut self, cx: &mut Context, sqn: u32, delay: Duration) {
-        self.step.start(cx, delay, Job::EthernetSend.on(sqn));
+    fn wake(&mut self, cx: &mut Context, sqn: u32) {
+        self.pace.wake(cx, Job::Send.on(sqn));
     }
 
     fn is_running(&self) -> bool {
@@ -165,12 +162,10 @@ impl Hca {
             wq.log_wq_sz(),
             wq.dbr_addr(),
         )?;
-        let (step, last_destination) = Default::default();
         created(self.ethernet.sqs.insert(Sq {
             context,
             queue,
-            step,
-            last_destination,
+            pace: Pace::default(),
             held_by_hook: false,
             not_before: Time::ZERO,
             unsignaled: None,
@@ -189,12 +184,10 @@ impl Hca {
         }
         match sq.context.state() {
             QueueState::RST => (sq.queue.consumer, sq.held_by_hook) = (0, false),
-            QueueState::ERR => sq.wake(cx, input.number(), Duration::ZERO),
-            _ if input.current_state() == QueueState::RDY => {
-                sq.wake(cx, input.number(), Duration::ZERO)
-            }
+            QueueState::ERR => sq.wake(cx, input.number()),
+            _ if input.current_state() == QueueState::RDY => sq.wake(cx, input.number()),
             // The record may be stale until the next doorbell: the driver's recovery leaves it so.
-            _ => sq.step.stop(),
+            _ => sq.pace.stop(),
         }
         done()
     }
@@ -210,7 +203,7 @@ impl Hca {
             .sqs
             .get_mut(sqn)
             .filter(|sq| sq.context.wq().uar_page() == uar);
-        sq.map(|sq| sq.wake(cx, sqn, Duration::ZERO)).is_some()
+        sq.map(|sq| sq.wake(cx, sqn)).is_some()
     }
 
     /// A BlueFlame copy counts in place of the ring's WQE. They differ only in the driver's test for
@@ -237,12 +230,11 @@ impl Hca {
         let Some(sq) = self.ethernet.sqs.get_mut(sqn) else {
             return;
         };
-        if !sq.step.expired(cx, Job::EthernetSend.on(sqn)) || !sq.is_running() {
+        let task = Job::Send.on(sqn);
+        if !sq.pace.is_due(cx, task) || !sq.is_running() {
             return;
-        }
-        let paced = (sq.not_before > cx.now()).then(|| sq.not_before - cx.now());
-        if let Some(pause) = paced.or_else(|| cx.pause_for(sq.last_destination)) {
-            return sq.wake(cx, sqn, pause);
+        } else if sq.not_before > cx.now() {
+            return sq.pace.wake_in(cx, sq.not_before - cx.now(), task);
         }
         match sq.queue.next(cx, Id::new("SQ", sqn)) {
             Ok(Some(wqe)) => match cx.gate(PostedFrame {
@@ -251,7 +243,7 @@ impl Hca {
                 failure: None,
             }) {
                 Gated::Passed(posted) => self.carry_out(cx, &posted),
-                Gated::Dropped => sq.wake(cx, sqn, Duration::ZERO),
+                Gated::Dropped => sq.wake(cx, sqn),
                 Gated::Held => sq.held_by_hook = true,
             },
             Ok(None) => {}
@@ -286,7 +278,7 @@ impl Hca {
         let Some(sq) = self.ethernet.sqs.get_mut(sqn) else {
             return;
         };
-        sq.wake(cx, sqn, Duration::ZERO);
+        sq.wake(cx, sqn);
         let is_signaled = wqe.ctrl.cq_update() || sq.signaled_copy.take() == Some(wqe.index);
         sq.unsignaled = (result.is_ok() && !is_signaled).then_some(wqe.index);
         if sq.unsignaled.is_none() {
@@ -322,7 +314,7 @@ impl Hca {
             .keys
             .gather(cx.memory, claim, &segments, 0, len as usize);
         let mut frame = Vec::from(payload.map_err(|_| ib::Status::LocalProtection)?.to_bytes());
-        sq.last_destination = EthernetHeader::read(&frame).destination();
+        sq.pace.sends(&frame);
         let limit = usize::from(sq.context.sq_packet_pacing_rate_limit_index());
         if let Some(&kbps @ 1..) = self.ethernet.rate_limits.get(limit) {
             let since = sq.not_before.max(cx.now().saturating_sub(PACING_SLACK));

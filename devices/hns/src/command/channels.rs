@@ -213,7 +213,7 @@ impl Hns {
                 .with_event_type(EventType::MB)
                 .with_token(reply.tag)
                 .with_status(status);
-            self.roce.events.write(cx, Event::Asynchronous(aeqe));
+            self.hca.events.write(cx, Event::Asynchronous(aeqe));
         } else {
             self.channels.mailbox = MailboxState::default().with_complete(status);
         }

@@ -20,9 +20,9 @@ commands! {
     QUERY_COUNTER = 0x8206 (_: Data) => card.roce_statistics(cx.congestion()),
     FUNC_CLEAR = 0x8508 (_: Data) -> FunctionClear => card.clear_function(cx),
 
-    CFG_SGID_TB = 0x8500 (entry: SgidEntry) => card.roce.set_gid(entry),
-    CFG_SMAC_TB = 0x8501 (entry: SmacEntry) => card.roce.set_mac(entry.smac()),
-    CFG_GMV_TBL = 0x850f (entry: GmvEntry) => card.roce.set_address(entry),
+    CFG_SGID_TB = 0x8500 (entry: SgidEntry) => card.hca.set_gid(entry),
+    CFG_SMAC_TB = 0x8501 (entry: SmacEntry) => card.hca.set_mac(entry.smac()),
+    CFG_GMV_TBL = 0x850f (entry: GmvEntry) => card.hca.set_address(entry),
 
     POST_MB = 0x8504 (post: PostMailbox) => card.post_mailbox(cx, post),
     QUERY_MB_ST = 0x8505 (_: Data) -> MailboxState => Ok(card.channels.mailbox.into()),
@@ -42,7 +42,7 @@ impl Hns {
     /// This is a driver's first command.
     fn start_roce(&mut self, cx: &mut Context) -> Outcome {
         self.clear_roce();
-        self.roce.is_on = true;
+        self.hca.is_on = true;
         cx.driver_started();
         limits::hardware_version(self.revision())
     }

@@ -24,7 +24,7 @@ impl Hns {
         let mut sum = Tally::default();
         for &protocol in protocols {
             for &cast in casts {
-                let part = self.roce.port.link.tally(direction, protocol, cast);
+                let part = self.hca.port.link.tally(direction, protocol, cast);
                 sum.add(part.packets, part.bytes as usize);
             }
         }
@@ -48,7 +48,7 @@ impl Hns {
                 *counter = tally(cast).packets;
             }
         }
-        counters[RX_OVERSIZE] = self.roce.port.link.too_long;
+        counters[RX_OVERSIZE] = self.hca.port.link.too_long;
         let before = std::mem::replace(&mut self.channels.reported.0, counters);
         let increases = counters
             .iter()
@@ -72,7 +72,7 @@ impl Hns {
             .packets;
         counters[RX_CNPS] = congestion.cnps_received;
         counters[TX_CNPS] = congestion.cnps_sent;
-        counters[CQES] = self.roce.completions;
+        counters[CQES] = self.hca.completions;
         Ok(counters.into_iter().flat_map(u64::to_le_bytes).collect())
     }
 }

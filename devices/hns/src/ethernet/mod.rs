@@ -4,14 +4,11 @@ mod filters;
 mod receive;
 mod send;
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use firmware_model::Context;
 use firmware_model::backlog::Backlog;
-use firmware_model::clock::Timer;
 use firmware_model::contract::Check;
-use firmware_model::ethernet::MacAddress;
+use firmware_model::ethernet::Pace;
 use firmware_model::pci::Interrupt;
 
 pub use filters::Filters;
@@ -90,9 +87,7 @@ pub struct Ethernet {
     tx: DescriptorRing,
     /// Descriptors that the driver has posted.
     unsent: u32,
-    step: Timer,
-    /// If that station's port is full, sending waits.
-    last_destination: MacAddress,
+    pace: Pace,
     rx: DescriptorRing,
     /// Buffers that the driver has not given back. All the others are the card's.
     filled: u32,
@@ -137,7 +132,7 @@ impl Ethernet {
             }
             TX_POST => {
                 self.unsent += value;
-                self.step.start(cx, Duration::ZERO, Job::Send.task());
+                self.pace.wake(cx, Job::Send.on(0));
             }
             ENABLE => self.enable(cx, value & 1 == 1),
             TX_TRAFFIC_CLASS => {}
@@ -154,7 +149,7 @@ impl Ethernet {
     fn enable(&mut self, cx: &mut Context, is_enabled: bool) {
         self.is_enabled = is_enabled;
         if is_enabled {
-            self.step.start(cx, Duration::ZERO, Job::Send.task());
+            self.pace.wake(cx, Job::Send.on(0));
         } else {
             self.backlog.clear();
         }

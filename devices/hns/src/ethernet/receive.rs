@@ -58,7 +58,7 @@ impl Ethernet {
     }
 
     pub fn poll_receiver(&mut self, cx: &mut Context) {
-        if self.backlog.is_due(cx, Job::Receive.task()) {
+        if self.backlog.is_due(cx, Job::Receive.on(0)) {
             self.drain_backlog(cx);
         }
     }
@@ -67,7 +67,7 @@ impl Ethernet {
         while let Some((frame, _)) = self.backlog.front()
             && let needed = frame.len().div_ceil(self.buffer_size()) as u32
             && let has_room = self.filled + needed <= self.rx.entries()
-            && !self.backlog.must_wait(cx, has_room, Job::Receive.task())
+            && !self.backlog.must_wait(cx, has_room, Job::Receive.on(0))
         {
             if let Some((frame, result)) = self.backlog.pop().filter(|_| has_room) {
                 match self.fill(cx.memory, &frame, result) {

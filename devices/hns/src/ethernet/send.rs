@@ -1,12 +1,10 @@
 //! Sending frames, with their offloads.
 
-use std::time::Duration;
-
 use firmware_model::Context;
 use firmware_model::ethernet::offload::Checksums;
 use firmware_model::ethernet::tunnel::{ETHERTYPE_BRIDGED, UdpTunnel};
 use firmware_model::ethernet::{
-    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_IPV4, ETHERTYPE_IPV6, EthernetHeader, Offloads, VlanTag,
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Offloads, VlanTag,
 };
 use firmware_model::hook::{Kind, Step, Visitor};
 use firmware_model::layout::{self, Value};
@@ -62,14 +60,11 @@ impl Ethernet {
 
     /// Returns the frame, and gives its descriptors back to the driver.
     fn take(&mut self, memory: &GuestMemory, posted: &PostedFrame) -> Result<Vec<u8>, DmaError> {
-        let mut frame = vec![0; posted.0.iter().map(|it| usize::from(it.send_size())).sum()];
-        let mut done = 0;
+        let frame = memory.gather(posted.0.iter().map(|it| (it.addr(), it.send_size())))?;
         for descriptor in &posted.0 {
-            let size = descriptor.send_size().into();
-            memory.read(descriptor.addr(), &mut frame[done..][..size])?;
             memory.write(self.tx.address(0), &descriptor.with_vld(false).0)?;
             self.tx.advance();
-            (done, self.unsent) = (done + size, self.unsent - 1);
+            self.unsent -= 1;
         }
         Ok(frame)
     }
@@ -84,20 +79,16 @@ impl Hns {
 
     /// A send that a rule drops stays in the ring, which stalls.
     fn send_one(&mut self, cx: &mut Context) -> Result<(), DmaError> {
-        let (ethernet, task) = (&mut self.ethernet, Job::Send.task());
-        if !ethernet.step.expired(cx, task) || !ethernet.is_enabled {
-            return Ok(());
-        } else if let Some(pause) = cx.pause_for(ethernet.last_destination) {
-            ethernet.step.start(cx, pause, task);
-            return Ok(());
-        }
-        if let Some(mut posted) = ethernet.peek(cx.memory)?
+        let (ethernet, task) = (&mut self.ethernet, Job::Send.on(0));
+        if ethernet.pace.is_due(cx, task)
+            && ethernet.is_enabled
+            && let Some(mut posted) = ethernet.peek(cx.memory)?
             && cx.admit(&mut posted)
         {
             let frame = ethernet.take(cx.memory, &posted)?;
-            ethernet.last_destination = EthernetHeader::read(&frame).destination();
+            ethernet.pace.sends(&frame);
             ethernet.sent = ethernet.sent.wrapping_add(1);
-            ethernet.step.start(cx, Duration::ZERO, task);
+            ethernet.pace.wake(cx, task);
             ethernet.vector.raise(cx);
             self.offload_and_send(cx, frame, posted.0[0]);
         }

@@ -3,14 +3,13 @@
 use firmware_model::Context;
 use firmware_model::ib::roce::{Encapsulation, RocePort};
 use firmware_model::ib::{
-    self, Adapter, Counters, Extra, Gid, QpEvent, ReceiveRequest, Received, Route, SendRequest,
-    Status,
+    self, Adapter, Counters, Extra, QpEvent, ReceiveRequest, Received, Route, SendRequest, Status,
 };
 use firmware_model::keys::{Keys, total_length};
 use firmware_model::memory::{DmaError, GuestMemory};
 
 use super::qp::Qp;
-use super::{Roce, buffer, wqe};
+use super::{Hca, buffer, wqe};
 use crate::defs::*;
 use crate::events::Event;
 
@@ -69,7 +68,7 @@ fn with_message(cqe: Cqe, received: &Received, is_datagram: bool) -> Cqe {
         })
 }
 
-impl Adapter for Roce {
+impl Adapter for Hca {
     #[inline]
     fn keys(&mut self) -> &mut Keys {
         &mut self.keys
@@ -78,10 +77,6 @@ impl Adapter for Roce {
     #[inline]
     fn roce_port(&mut self) -> Option<&mut RocePort> {
         Some(&mut self.port)
-    }
-
-    fn members(&self, _: Gid) -> Vec<u32> {
-        Vec::new()
     }
 
     #[inline]

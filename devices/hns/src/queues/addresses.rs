@@ -4,7 +4,7 @@ use firmware_model::ethernet::MacAddress;
 use firmware_model::ib::roce::{Address, Encapsulation};
 use firmware_model::ib::{Gid, Path};
 
-use super::Roce;
+use super::Hca;
 use crate::defs::*;
 
 /// A GID of zeros empties its entry.
@@ -22,7 +22,7 @@ fn address(gid: [u8; 16], kind: GidType, mac: MacAddress, vlan_id: Option<u16>) 
     })
 }
 
-impl Roce {
+impl Hca {
     /// For RoCE v2 the driver gives only the DSCP.
     pub(super) fn widen_traffic_class(&self, path: &mut Path) {
         let source = self.port.address(path.gid_index);

@@ -9,7 +9,7 @@ use firmware_model::ring::Ring;
 use firmware_model::trace::{Reading, Readings, readings, text};
 use firmware_model::{Context, ib};
 
-use super::{Roce, buffer};
+use super::{Hca, buffer};
 use crate::Hns;
 use crate::command::limits::{CEQS, LOG_CQ_SIZE};
 use crate::defs::*;
@@ -127,8 +127,8 @@ impl Cq {
 impl Hns {
     /// The driver destroys QP1 with no command, and its CQ next.
     pub(crate) fn destroy_cq(&mut self, cx: &mut Context, cqn: u32) -> Outcome {
-        exists(self.roce.cqs.remove(cqn))?;
-        let general_services = self.roce.qps.get(&ib::GSI_QP);
+        exists(self.hca.cqs.remove(cqn))?;
+        let general_services = self.hca.qps.get(&ib::GSI_QP);
         if general_services.is_some_and(|qp| qp.context.rx_cqn() == cqn) {
             self.destroy_qp(cx, ib::GSI_QP);
         }
@@ -137,7 +137,7 @@ impl Hns {
     }
 }
 
-impl Roce {
+impl Hca {
     pub fn create_cq(&mut self, cx: &mut Context, cqn: u32, context: Cqc) -> Outcome {
         require(context.shift() <= LOG_CQ_SIZE && context.ceqn() < CEQS)?;
         let table = buffer::table(

@@ -6,10 +6,10 @@ use firmware_model::keys::{Access, Key, Translation};
 use firmware_model::memory::GuestMemory;
 use firmware_model::windows::Binding;
 
-use super::{Roce, buffer};
+use super::{Hca, buffer};
 use crate::defs::*;
 
-impl Roce {
+impl Hca {
     pub fn create_key(&mut self, cx: &mut Context, index: u32, mpt: Mpt) -> Outcome {
         let table = buffer::table(
             mpt.pbl_ba(),

@@ -24,7 +24,7 @@ use crate::defs::*;
 use crate::events::EventQueues;
 
 /// The objects that commands make. To the transport engine, this is the card.
-pub struct Roce {
+pub struct Hca {
     pub revision: Revision,
     pub is_on: bool,
     pub port: RocePort,
@@ -41,7 +41,7 @@ pub struct Roce {
     pub completions: u64,
 }
 
-impl Roce {
+impl Hca {
     pub fn new(revision: Revision, link: Port) -> Self {
         let mut port = RocePort::new(link);
         port.takes_any_vlan = revision == Revision::Hip08;

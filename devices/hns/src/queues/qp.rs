@@ -164,16 +164,16 @@ impl Hns {
         if wanted == State::Reset {
             return done();
         }
-        let old = self.roce.qps.get(&qpn).map(|qp| qp.context);
+        let old = self.hca.qps.get(&qpn).map(|qp| qp.context);
         let context = Qpc(merged(&old.unwrap_or_default().0, &input.qpc().0, &mask));
         let state = self.engine.get(qpn).map_or(State::Reset, |qp| qp.state());
         let next = next_state(qpn, Transition::between(state, wanted), state)?;
         let mut attributes = context.attributes(self.revision(), qpn);
-        self.roce.widen_traffic_class(&mut attributes.path);
+        self.hca.widen_traffic_class(&mut attributes.path);
         if old.is_none() {
             self.create_qp(cx, qpn, &context, attributes)?;
         }
-        let qp = self.roce.qps.entry(qpn).or_default();
+        let qp = self.hca.qps.entry(qpn).or_default();
         if next == State::ReadyToReceive && !context.lbi() {
             let (rings, buffer) = Rings::of(cx.memory, &context)?;
             cx.uses_memory(Id::new("QP", qpn), buffer.pages.iter().copied());
@@ -187,10 +187,9 @@ impl Hns {
             qp.rq
                 .catch_up(context.rq_producer_idx(), context.rq_shift());
         }
-        self.engine
-            .modify(cx, &mut self.roce, qpn, attributes, next);
-        self.engine.ring(cx, &mut self.roce, qpn);
-        self.engine.ring_receive(cx, &mut self.roce, qpn);
+        self.engine.modify(cx, &mut self.hca, qpn, attributes, next);
+        self.engine.ring(cx, &mut self.hca, qpn);
+        self.engine.ring_receive(cx, &mut self.hca, qpn);
         done()
     }
 
@@ -216,13 +215,13 @@ impl Hns {
     }
 
     pub(super) fn destroy_qp(&mut self, cx: &mut Context, qpn: u32) {
-        self.roce.qps.remove(&qpn);
+        self.hca.qps.remove(&qpn);
         self.engine.destroy(qpn);
         cx.destroyed(Id::new("QP", qpn));
     }
 
     pub(crate) fn query_qp(&self, qpn: u32) -> Outcome {
-        let Some((qp, live)) = self.roce.qps.get(&qpn).zip(self.engine.get(qpn)) else {
+        let Some((qp, live)) = self.hca.qps.get(&qpn).zip(self.engine.get(qpn)) else {
             return Ok(Qpc::default().into());
         };
         let state = STATES.iter().find(|it| it.1 == live.state());
@@ -242,19 +241,19 @@ impl Hns {
     #[inline]
     pub(crate) fn ring_qp(&mut self, cx: &mut Context, doorbell: Doorbell) -> bool {
         let (qpn, producer) = (doorbell.tag(), doorbell.pi());
-        let Some(qp) = self.roce.qps.get_mut(&qpn) else {
+        let Some(qp) = self.hca.qps.get_mut(&qpn) else {
             return false;
         };
         if doorbell.cmd() == DoorbellCommand::RQ {
             qp.rq
                 .ring(cx, Id::new("QP", qpn), producer, qp.context.rq_shift());
-            self.engine.ring_receive(cx, &mut self.roce, qpn);
+            self.engine.ring_receive(cx, &mut self.hca, qpn);
         } else if qp.context.lbi() {
             self.complete_reserved(cx, qpn, producer);
         } else {
             qp.sq
                 .ring(cx, Id::new("QP", qpn), producer, qp.context.sq_shift());
-            self.engine.ring(cx, &mut self.roce, qpn);
+            self.engine.ring(cx, &mut self.hca, qpn);
         }
         true
     }
@@ -263,13 +262,13 @@ impl Hns {
     /// It never says how long their queues are, so their requests cannot be read.
     fn complete_reserved(&mut self, cx: &mut Context, qpn: u32, producer: u16) {
         const LOG_ENTRIES: u8 = 7;
-        while let Some(qp) = self.roce.qps.get_mut(&qpn)
+        while let Some(qp) = self.hca.qps.get_mut(&qpn)
             && qp.sq.catch_up(producer, LOG_ENTRIES)
             && let Some(index) = qp.sq.take()
         {
             let cqe = Cqe::default().with_opcode(WqeOpcode::RDMA_WRITE.0);
             let cqn = qp.context.tx_cqn();
-            self.roce
+            self.hca
                 .complete(cx, cqn, cqe.with_lcl_qpn(qpn).with_wqe_idx(index), false);
         }
     }

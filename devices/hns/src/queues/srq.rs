@@ -7,7 +7,7 @@ use firmware_model::ring::Ring;
 use firmware_model::{Context, ib};
 
 use super::buffer::{self, Indexes};
-use super::{Roce, wqe};
+use super::{Hca, wqe};
 use crate::defs::*;
 use crate::events::Event;
 
@@ -39,7 +39,7 @@ impl Srq {
     }
 }
 
-impl Roce {
+impl Hca {
     pub fn create_srq(&mut self, cx: &mut Context, srqn: u32, context: Srqc) -> Outcome {
         if context.db_record_en() {
             return Err(Refusal::unadvertised("doorbell records for SRQs"));

@@ -1,7 +1,6 @@
 //! Gives the transport engine its requests, and turns its completions and events into CQEs and EQEs.
 
 use firmware_model::Context;
-use firmware_model::ib::roce::RocePort;
 use firmware_model::ib::{
     self, Adapter, Counters, Extra, Gid, QpEvent, ReceiveRequest, Received, Route, SendRequest,
 };
@@ -43,11 +42,6 @@ impl Adapter for Hca {
         &mut self.memory.keys
     }
 
-    #[inline]
-    fn roce_port(&mut self) -> Option<&mut RocePort> {
-        None
-    }
-
     fn members(&self, group: Gid) -> Vec<u32> {
         self.multicast.members(group)
     }
@@ -83,10 +77,6 @@ impl Adapter for Hca {
         ib::or_fail(cx, qpn, next)
     }
 
-    fn xrc_queue_pd(&mut self, _: u32, _: u32) -> Option<u32> {
-        None
-    }
-
     /// The only local operation is the NOP.
     fn execute(&mut self, _: &mut Context, _: u32, _: &SendRequest) -> Result<(), ib::Status> {
         Ok(())
@@ -120,7 +110,7 @@ impl Adapter for Hca {
                 .with_syndrome(status.into()),
         };
         let cqn = qp.context.cqn_snd();
-        self.post_completion(
+        self.complete(
             cx,
             Completion {
                 cqn,
@@ -155,7 +145,7 @@ impl Adapter for Hca {
                 true,
             ),
         };
-        self.post_completion(
+        self.complete(
             cx,
             Completion {
                 cqn: context.cqn_rcv(),

@@ -185,7 +185,7 @@ impl Hca {
     }
 
     #[inline]
-    pub(crate) fn post_completion(&mut self, cx: &mut Context, completion: Completion) {
+    pub(crate) fn complete(&mut self, cx: &mut Context, completion: Completion) {
         if let Some(completion) = cx.gate(completion).passed() {
             self.write_completion(cx, &completion);
         }

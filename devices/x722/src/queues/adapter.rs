@@ -7,7 +7,7 @@ use firmware_model::keys::{KeyError, Keys, total_length};
 use firmware_model::memory::DmaError;
 use firmware_model::wire::Frame;
 
-use super::{Rdma, failures, wqe};
+use super::{Hca, failures, wqe};
 use crate::Job;
 use crate::defs::*;
 use crate::events::Event;
@@ -30,12 +30,12 @@ fn as_bad_frame(fpdu: &[u8]) -> Vec<u8> {
 fn or_fail<T>(cx: &mut Context, qpn: u32, fetched: Result<Option<T>, DmaError>) -> Option<T> {
     fetched.unwrap_or_else(|error| {
         cx.misuse(format_args!("cannot read a queue of QP {qpn:#x}: {error}"));
-        cx.schedule(cx.now(), Job::FailQp.task(qpn as usize));
+        cx.schedule(cx.now(), Job::FailQp.on(qpn));
         None
     })
 }
 
-impl Adapter for Rdma {
+impl Adapter for Hca {
     #[inline]
     fn keys(&mut self) -> &mut Keys {
         &mut self.stags.keys
@@ -98,7 +98,7 @@ impl Adapter for Rdma {
                 .invalidate(qp.context.pdidx(), request.segments[0].key.unwrap_or(0))
                 .is_err()
         {
-            cx.schedule(cx.now(), Job::FailQp.task(qpn as usize));
+            cx.schedule(cx.now(), Job::FailQp.on(qpn));
         }
         if request.signaled {
             let (cqn, cqe) = qp.cqe(qpn, opcode, slot);

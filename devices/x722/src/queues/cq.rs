@@ -8,7 +8,7 @@ use firmware_model::notify::{Arming, check_arm};
 use firmware_model::trace::{Reading, Readings, readings, text};
 use firmware_model::{Context, ib};
 
-use super::Rdma;
+use super::Hca;
 use crate::Job;
 use crate::defs::*;
 use crate::events::Event;
@@ -104,7 +104,7 @@ impl Cq {
     }
 }
 
-impl Rdma {
+impl Hca {
     pub fn create_cq(&mut self, cx: &mut Context, context: CqCommand) -> Outcome {
         let stride = Cqe::SIZE << u8::from(context.avoidmemcnflct());
         let list = context.virtmap().then(|| context.first_pm_pbl_idx().into());
@@ -141,7 +141,7 @@ impl Rdma {
 
     /// Returns whether there is such a queue.
     #[inline]
-    pub fn arm_cq(&mut self, cx: &mut Context, cqn: u32) -> bool {
+    pub fn ring_cq(&mut self, cx: &mut Context, cqn: u32) -> bool {
         let Some(cq) = self.cqs.get_mut(cqn) else {
             return false;
         };
@@ -199,7 +199,7 @@ impl Rdma {
             self.fail_cq(cx, cqn, AeCode::CQ_OPERATION_ERROR);
         }
         if !self.push_cqe(cx, cqn, cqe) || spoiled.is_some() {
-            cx.schedule(cx.now(), Job::FailQp.task(cqe.qpid() as usize));
+            cx.schedule(cx.now(), Job::FailQp.on(cqe.qpid()));
         }
     }
 

@@ -16,13 +16,13 @@ use firmware_model::table::Table;
 pub use wqe::request_samples;
 
 use crate::LONGEST_FRAME;
-use crate::cqp::resources::{CQS, QPS};
+use crate::command::cqp::resources::{CQS, QPS};
 use crate::events::EventQueues;
 use crate::hmc::PageLists;
 use crate::interrupts::Interrupts;
 
 /// To the transport engine, this is the card.
-pub struct Rdma {
+pub struct Hca {
     // The LAN shares these.
     pub port: Port,
     pub interrupts: Interrupts,
@@ -38,7 +38,7 @@ pub struct Rdma {
     exception_qp: Option<u32>,
 }
 
-impl Default for Rdma {
+impl Default for Hca {
     fn default() -> Self {
         Self {
             port: Port::new(LONGEST_FRAME),
@@ -55,7 +55,7 @@ impl Default for Rdma {
     }
 }
 
-impl Rdma {
+impl Hca {
     /// Forgets all that the RDMA driver has made.
     pub fn clear(&mut self) {
         let Self {

@@ -9,7 +9,7 @@ use firmware_model::keys::{Access, Claim};
 use firmware_model::memory::GuestMemory;
 use firmware_model::trace::{Readings, readings, text};
 
-use super::Rdma;
+use super::Hca;
 use crate::X722;
 use crate::defs::*;
 use crate::events::Event;
@@ -99,7 +99,7 @@ fn read_context(memory: &GuestMemory, input: QpCommand) -> Result<QpContext, Ref
     ))
 }
 
-impl Rdma {
+impl Hca {
     fn offload(&self, context: &QpContext) -> Offload {
         let address = |ip, port| (ip_address(ip, context.ipv4()), port).into();
         let tag = VlanTag::default().with_ethertype(ETHERTYPE_CUSTOMER_VLAN);
@@ -160,7 +160,7 @@ impl Rdma {
 
 impl X722 {
     pub(crate) fn inspect_qp(&self, qpn: u32) -> Option<Readings> {
-        let qp = self.rdma.qps.get(qpn)?;
+        let qp = self.hca.qps.get(qpn)?;
         let mut state = readings([
             ("type", text(format_args!("{:?}", qp.kind))),
             ("state", text(format_args!("{:?}", qp.state))),
@@ -175,10 +175,10 @@ impl X722 {
             return Err(Refusal::unadvertised("this type of QP"));
         }
         let cqs = [context.txcqnum(), context.rxcqnum()];
-        require(cqs.iter().all(|&cqn| self.rdma.cqs.get(cqn).is_some()) && context.sqsize() <= 13)?;
+        require(cqs.iter().all(|&cqn| self.hca.cqs.get(cqn).is_some()) && context.sqsize() <= 13)?;
         let ring = |address, size: u8, log_slots: u8| {
             let bytes = (4 * Wqe::SIZE as u64) << size;
-            let place = self.rdma.page_lists.place(
+            let place = self.hca.page_lists.place(
                 cx.memory,
                 address,
                 input.vq().then_some(address),
@@ -202,9 +202,9 @@ impl X722 {
             shadow_tail: 0,
         };
         // The driver reuses the number of a queue that it failed to destroy.
-        self.rdma.qps.remove(qpn);
+        self.hca.qps.remove(qpn);
         self.engine.destroy(qpn);
-        require(self.rdma.qps.insert_at(qpn, Box::new(qp)))?;
+        require(self.hca.qps.insert_at(qpn, Box::new(qp)))?;
         cx.created(
             Id::new("QP", qpn),
             "CREATE_QP",
@@ -215,21 +215,21 @@ impl X722 {
     }
 
     pub(crate) fn destroy_qp(&mut self, cx: &mut Context, qpn: u32) -> Outcome {
-        exists(self.rdma.qps.remove(qpn))?;
-        self.rdma.exception_qp.take_if(|&mut it| it == qpn);
+        exists(self.hca.qps.remove(qpn))?;
+        self.hca.exception_qp.take_if(|&mut it| it == qpn);
         self.engine.destroy(qpn);
         cx.destroyed(Id::new("QP", qpn));
         done()
     }
 
     pub(crate) fn order(&mut self, cx: &mut Context, qpn: u32, order: Order) {
-        self.engine.order(cx, &mut self.rdma, qpn, order);
+        self.engine.order(cx, &mut self.hca, qpn, order);
     }
 
     /// Events and commands cross, so a move towards the error state is always legal.
     pub(crate) fn modify_qp(&mut self, cx: &mut Context, input: QpCommand) -> Outcome {
         let (qpn, wanted) = (input.qpid(), input.nextiwstate());
-        let qp = exists(self.rdma.qps.get_mut(qpn))?;
+        let qp = exists(self.hca.qps.get_mut(qpn))?;
         let is_fresh = qp.tcp_state == 0 && qp.state.0 <= QpState::IDLE.0;
         match wanted {
             QpState::IDLE | QpState::RTS if !is_fresh => return Err(Reason::BadQpState.into()),
@@ -264,20 +264,20 @@ impl X722 {
             return Err(Refusal::gap("MPA markers"));
         }
         let qp = exists(
-            self.rdma
+            self.hca
                 .qps
                 .get_mut(qpn)
                 .filter(|qp| qp.kind == QpType::IWARP),
         )?;
         (qp.context, qp.state, qp.tcp_state) = (context, QpState::RTS, ESTABLISHED);
         let (offload, reply) = (
-            self.rdma.offload(&context),
-            self.rdma.take_reply(cx.memory, qpn)?,
+            self.hca.offload(&context),
+            self.hca.take_reply(cx.memory, qpn)?,
         );
-        self.rdma.addresses.forget(&offload.flow);
-        self.engine.connect(cx, &mut self.rdma, qpn, offload, reply);
+        self.hca.addresses.forget(&offload.flow);
+        self.engine.connect(cx, &mut self.hca, qpn, offload, reply);
         if !self
-            .rdma
+            .hca
             .addresses
             .neighbours
             .contains_key(&context.arpidx())
@@ -294,7 +294,7 @@ impl X722 {
     /// One completion stands for all that is left in a queue. The result says which queues had any.
     pub(crate) fn flush(&mut self, cx: &mut Context, input: FlushCommand) -> Outcome {
         let (qpn, engine) = (input.qpid(), &mut self.engine);
-        let qp = exists(self.rdma.qps.get_mut(qpn))?;
+        let qp = exists(self.hca.qps.get_mut(qpn))?;
         let has_sends = input.flushsq() && engine.flush_sends(qpn) | qp.skip_sends(cx.memory);
         let has_receives =
             input.flushrq() && engine.flush_receive(qpn) | qp.skip_receives(cx.memory);
@@ -317,14 +317,14 @@ impl X722 {
             } else {
                 (FLUSH_MAJOR_ERR, FlushCode::GENERAL_ERR.0)
             };
-            self.rdma.complete(
+            self.hca.complete(
                 cx,
                 cqn,
                 cqe.with_error(true).with_majerr(major).with_minerr(minor),
             );
         }
         if input.generate_ae() {
-            self.rdma.post_event(cx, Event::Asynchronous(aeqe));
+            self.hca.post_event(cx, Event::Asynchronous(aeqe));
         }
         let flushed = match (has_sends, has_receives) {
             (false, false) => 0,

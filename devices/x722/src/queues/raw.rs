@@ -9,7 +9,7 @@ use firmware_model::iwarp::{Burst, Control, Flow, Order};
 use firmware_model::memory::{DmaError, GuestMemory};
 use firmware_model::wire::Frame;
 
-use super::Rdma;
+use super::Hca;
 use super::qp::Qp;
 use crate::defs::*;
 use crate::{LONGEST_FRAME, X722};
@@ -32,7 +32,7 @@ impl Qp {
     }
 }
 
-impl Rdma {
+impl Hca {
     /// `false` if there is no buffer for it.
     pub(super) fn receive_raw(&mut self, cx: &mut Context, qpn: u32, frame: &[u8]) -> bool {
         let Some(qp) = self.qps.get_mut(qpn).filter(|qp| qp.kind == QpType::UDA) else {
@@ -82,7 +82,7 @@ impl X722 {
     /// Returns whether there is such a QP.
     #[inline]
     pub(crate) fn ring_qp(&mut self, cx: &mut Context, qpn: u32) -> bool {
-        match self.rdma.qps.get(qpn).map(|qp| (qp.kind, qp.sq.entries)) {
+        match self.hca.qps.get(qpn).map(|qp| (qp.kind, qp.sq.entries)) {
             Some((QpType::UDA, entries)) => {
                 _ = (0..entries).try_for_each(|_| self.send_raw(cx, qpn))
             }
@@ -94,13 +94,13 @@ impl X722 {
 
     /// `None` once there is nothing to send.
     fn send_raw(&mut self, cx: &mut Context, qpn: u32) -> Option<()> {
-        let qp = self.rdma.qps.get_mut(qpn)?;
+        let qp = self.hca.qps.get_mut(qpn)?;
         let taken = qp.take_frame(cx.memory);
         let complain =
             |error| cx.misuse(format_args!("cannot read a frame of QP {qpn:#x}: {error}"));
         let (slot, wqe, mut frame) = taken.map_err(complain).ok()??;
         let (cqn, cqe) = qp.cqe(qpn, OpType::SEND, slot);
-        if self.rdma.exception_qp == Some(qpn) {
+        if self.hca.exception_qp == Some(qpn) {
             self.take_reassembled(cx, frame.into());
         } else {
             offload::insert_checksums(
@@ -113,12 +113,12 @@ impl X722 {
             frame.resize(frame.len().max(SHORTEST_FRAME), 0);
             let is_local = wqe.doloopback()
                 || self
-                    .rdma
+                    .hca
                     .addresses
                     .is_local(EthernetHeader::read(&frame).destination());
-            self.rdma.send(cx, Frame::Ethernet(frame.into()), is_local);
+            self.hca.send(cx, Frame::Ethernet(frame.into()), is_local);
         }
-        self.rdma.complete(cx, cqn, cqe);
+        self.hca.complete(cx, cqn, cqe);
         Some(())
     }
 
@@ -128,18 +128,18 @@ impl X722 {
         let (flow, ip) = (Flow::of(&headers)?, headers.ip?);
         let fpdus = frame.slice(ip.payload.start + ip.transport?.header_len..);
         self.engine
-            .take_reassembled(cx, &mut self.rdma, (flow.destination, flow.source), fpdus);
+            .take_reassembled(cx, &mut self.hca, (flow.destination, flow.source), fpdus);
         Some(())
     }
 
     pub(crate) fn receive_from_wire(&mut self, cx: &mut Context, frame: Frame) {
         match frame {
-            _ if !self.rdma.admits(&frame) => {}
+            _ if !self.hca.admits(&frame) => {}
             Frame::Burst(burst) => match self
                 .engine
                 .owner(&burst.flow, burst.control == Control::Fin)
             {
-                Some(qpn) => self.engine.receive(cx, &mut self.rdma, qpn, burst),
+                Some(qpn) => self.engine.receive(cx, &mut self.hca, qpn, burst),
                 None => burst.cut().for_each(|frame| self.steer(cx, frame)),
             },
             Frame::Train(train) => train.cut().for_each(|frame| self.steer(cx, frame)),
@@ -152,19 +152,19 @@ impl X722 {
         let headers = Headers::parse(&frame);
         let flags = headers.ip.as_ref().and_then(|ip| ip.transport?.tcp_flags);
         let Some((flow, flags)) = Flow::of(&headers).zip(flags) else {
-            return self.receive_on_lan(cx, frame, &headers);
+            return self.receive_frame(cx, frame, &headers);
         };
         let owner = self.engine.owner(&flow, flags & FIN != 0);
         let opener = self
-            .rdma
+            .hca
             .addresses
             .raw_qp_for(&flow, flags & (SYN | ACK) == SYN);
         let Some(qpn) = owner.or(opener) else {
-            return self.receive_on_lan(cx, frame, &headers);
+            return self.receive_frame(cx, frame, &headers);
         };
         match Burst::decode(&frame, &headers) {
-            Some(burst) if owner.is_some() => self.engine.receive(cx, &mut self.rdma, qpn, burst),
-            Some(_) => _ = self.rdma.receive_raw(cx, qpn, &frame),
+            Some(burst) if owner.is_some() => self.engine.receive(cx, &mut self.hca, qpn, burst),
+            Some(_) => _ = self.hca.receive_raw(cx, qpn, &frame),
             None => {}
         }
     }

@@ -8,7 +8,7 @@ use firmware_model::memory::GuestMemory;
 use firmware_model::windows::{BindError, Binding};
 use rustc_hash::FxHashMap;
 
-use crate::cqp::resources::STAGS;
+use crate::command::cqp::resources::STAGS;
 use crate::defs::*;
 use crate::hmc::{PageList, PageLists};
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use firmware_model::subnet::{MAX_SWITCHES, SWITCH_PORTS, Topology};
 use serde::Deserialize;
 
-use crate::lab::Guest;
+use super::Guest;
 
 /// What a node's description has room for, less a closing NUL.
 const MAX_NAME_BYTES: usize = 63;

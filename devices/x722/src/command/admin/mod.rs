@@ -188,7 +188,7 @@ impl X722 {
             && head != ring.registers[AdminRing::TAIL]
             && ring.finish(cx.memory, head, event).is_ok()
         {
-            self.rdma.interrupts.add_causes(cx, cause::ADMINQ);
+            self.hca.interrupts.add_causes(cx, cause::ADMINQ);
         }
     }
 }

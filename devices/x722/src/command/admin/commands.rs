@@ -3,8 +3,8 @@
 use firmware_model::{Context, commands};
 
 use crate::defs::*;
+use crate::ethernet::{QUEUES, RSS_TABLE_SIZE};
 use crate::interrupts::VECTORS;
-use crate::lan::{QUEUES, RSS_TABLE_SIZE};
 use crate::{LONGEST_FRAME, X722};
 
 const VSI_SEID: u16 = 0x200;
@@ -36,13 +36,13 @@ commands! {
     CONFIGURE_VSI_TC_BW = 0x0407 (_: Plain) -> VsiBandwidth => one_traffic_class(),
     CONFIGURE_VSI_BW_LIMIT = 0x0400 (input: RateLimit) => if input.credit() == 0 { done() } else { Err(Refusal::gap("rate limits")) },
 
-    ADD_MACVLAN = 0x0250 (input: FilterCount) => card.lan.filters.add(input, buffer),
-    REMOVE_MACVLAN = 0x0251 (input: FilterCount) => card.lan.filters.remove(input, buffer),
-    SET_VSI_PROMISCUOUS_MODES = 0x0254 (input: PromiscuousModes) => card.lan.filters.set_promiscuity(input),
-    SET_RSS_KEY = 0x0b02 (_: Plain) => set(&mut card.lan.rss_key, buffer),
-    SET_RSS_LUT = 0x0b03 (_: Plain) => set(&mut card.lan.rss_table, buffer),
-    GET_RSS_KEY = 0x0b04 (_: Plain) => with_buffer(&card.lan.rss_key),
-    GET_RSS_LUT = 0x0b05 (_: Plain) => with_buffer(&card.lan.rss_table),
+    ADD_MACVLAN = 0x0250 (input: FilterCount) => card.ethernet.filters.add(input, buffer),
+    REMOVE_MACVLAN = 0x0251 (input: FilterCount) => card.ethernet.filters.remove(input, buffer),
+    SET_VSI_PROMISCUOUS_MODES = 0x0254 (input: PromiscuousModes) => card.ethernet.filters.set_promiscuity(input),
+    SET_RSS_KEY = 0x0b02 (_: Plain) => set(&mut card.ethernet.rss_key, buffer),
+    SET_RSS_LUT = 0x0b03 (_: Plain) => set(&mut card.ethernet.rss_table, buffer),
+    GET_RSS_KEY = 0x0b04 (_: Plain) => with_buffer(&card.ethernet.rss_key),
+    GET_RSS_LUT = 0x0b05 (_: Plain) => with_buffer(&card.ethernet.rss_table),
 
     // These have no effect that the guest could see.
     DRIVER_VERSION = 0x0002 (_: Plain) => done(),
@@ -150,9 +150,13 @@ impl X722 {
         const KEEP_TAGS: u8 = 3;
         exists((input.seid() == VSI_SEID).then_some(()))?;
         if input.vlan_valid() {
-            self.lan.keeps_tags = input.vlan_emod() == KEEP_TAGS;
+            self.ethernet.keeps_tags = input.vlan_emod() == KEEP_TAGS;
         }
-        let emod = if self.lan.keeps_tags { KEEP_TAGS } else { 0 };
+        let emod = if self.ethernet.keeps_tags {
+            KEEP_TAGS
+        } else {
+            0
+        };
         Ok(input.with_vsi_number(0).with_vlan_emod(emod).into())
     }
 }

@@ -21,7 +21,7 @@ pub const RSS_TABLE_SIZE: usize = 512;
 const UNIT: u64 = 128;
 
 #[derive(Default)]
-pub struct Lan {
+pub struct Ethernet {
     pub segments: Segments,
     /// Those that are enabled.
     pub senders: [Option<send::Sender>; QUEUES],
@@ -51,7 +51,10 @@ impl X722 {
     ) -> Option<[u8; SIZE]> {
         let address = u64::from(self.setting(base)) * BASE_UNIT + (queue * SIZE) as u64;
         let mut context = [0; SIZE];
-        let read = self.lan.segments.read(cx.memory, address, &mut context);
+        let read = self
+            .ethernet
+            .segments
+            .read(cx.memory, address, &mut context);
         read.map_err(|error| {
             cx.misuse(format_args!(
                 "cannot read the context of queue {queue}: {error}"
@@ -62,16 +65,17 @@ impl X722 {
     }
 
     pub(crate) fn enable_sender(&mut self, cx: &mut Context, queue: usize, is_wanted: bool) {
-        if is_wanted != self.lan.senders[queue].is_some() {
+        if is_wanted != self.ethernet.senders[queue].is_some() {
             let context = is_wanted.then(|| self.context(cx, GLHMC_LANTXBASE, queue));
-            self.lan.senders[queue] = context.flatten().map(TxContext).and_then(send::Sender::new);
+            self.ethernet.senders[queue] =
+                context.flatten().map(TxContext).and_then(send::Sender::new);
         }
     }
 
     pub(crate) fn enable_receiver(&mut self, cx: &mut Context, queue: usize, is_wanted: bool) {
-        if is_wanted != self.lan.receivers[queue].is_some() {
+        if is_wanted != self.ethernet.receivers[queue].is_some() {
             let context = is_wanted.then(|| self.context(cx, GLHMC_LANRXBASE, queue));
-            self.lan.receivers[queue] = context
+            self.ethernet.receivers[queue] = context
                 .flatten()
                 .map(RxContext)
                 .and_then(receive::Receiver::new);

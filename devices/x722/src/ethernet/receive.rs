@@ -7,7 +7,7 @@ use firmware_model::ethernet::{ETHERTYPE_CUSTOMER_VLAN, Headers, Ip, offload};
 use firmware_model::layout::zero_extended;
 use firmware_model::memory::{DmaError, GuestMemory};
 
-use super::{Lan, QUEUES, UNIT};
+use super::{Ethernet, QUEUES, UNIT};
 use crate::defs::*;
 use crate::ring::Ring;
 use crate::{Job, X722};
@@ -59,7 +59,7 @@ fn packet_type(ip: &Ip) -> u8 {
     }
 }
 
-impl Lan {
+impl Ethernet {
     fn hash(&self, ip: &Ip) -> u32 {
         let [mut input, destination] = ip.address_bytes().map(|address| address.to_vec());
         input.extend(destination);
@@ -95,57 +95,60 @@ impl Lan {
 }
 
 impl X722 {
-    pub(crate) fn receive_on_lan(&mut self, cx: &mut Context, mut frame: Bytes, headers: &Headers) {
-        let lan = &mut self.lan;
-        if !lan.filters.pass(headers) {
+    pub(crate) fn receive_frame(&mut self, cx: &mut Context, mut frame: Bytes, headers: &Headers) {
+        let ethernet = &mut self.ethernet;
+        if !ethernet.filters.pass(headers) {
             return;
         }
-        let (queue, mut result) = lan.classify(&frame, headers);
+        let (queue, mut result) = ethernet.classify(&frame, headers);
         let tag = headers
             .vlan
             .filter(|tag| tag.ethertype() == ETHERTYPE_CUSTOMER_VLAN);
-        if let Some(tag) = tag.filter(|_| !lan.keeps_tags) {
+        if let Some(tag) = tag.filter(|_| !ethernet.keeps_tags) {
             frame = offload::strip_vlan(&frame).into();
             result = result.with_l2tag1p(true).with_l2tag1(tag.control());
         }
         let size = frame.len();
-        match &mut lan.receivers[queue] {
+        match &mut ethernet.receivers[queue] {
             Some(receiver) if size <= receiver.longest_frame => {
                 receiver.backlog.push(cx, (frame, result), size)
             }
-            _ => lan.discarded += 1,
+            _ => ethernet.discarded += 1,
         }
         self.drain_backlog(cx, queue);
     }
 
     pub(crate) fn post_buffers(&mut self, cx: &mut Context, queue: usize, tail: u32) {
-        self.lan.receive_tails[queue] = tail;
+        self.ethernet.receive_tails[queue] = tail;
         self.drain_backlog(cx, queue);
     }
 
     pub(crate) fn poll_receiver(&mut self, cx: &mut Context, queue: usize) {
-        let receiver = self.lan.receivers[queue].as_mut();
-        if receiver.is_some_and(|it| it.backlog.is_due(cx, Job::Receive.task(queue))) {
+        let receiver = self.ethernet.receivers[queue].as_mut();
+        if receiver.is_some_and(|it| it.backlog.is_due(cx, Job::Receive.on(queue as u32))) {
             self.drain_backlog(cx, queue);
         }
     }
 
     fn drain_backlog(&mut self, cx: &mut Context, queue: usize) {
-        let lan = &mut self.lan;
-        while let Some(receiver) = &mut lan.receivers[queue]
+        let ethernet = &mut self.ethernet;
+        while let Some(receiver) = &mut ethernet.receivers[queue]
             && let Some((frame, _)) = receiver.backlog.front()
             && let needed = frame.len().div_ceil(receiver.buffer_size) as u32
-            && let has_room = needed <= receiver.ring.distance_to(lan.receive_tails[queue])
+            && let has_room = needed <= receiver.ring.distance_to(ethernet.receive_tails[queue])
             && !receiver
                 .backlog
-                .must_wait(cx, has_room, Job::Receive.task(queue))
+                .must_wait(cx, has_room, Job::Receive.on(queue as u32))
         {
             let Some((frame, result)) = receiver.backlog.pop().filter(|_| has_room) else {
-                lan.discarded += 1;
+                ethernet.discarded += 1;
                 continue;
             };
             match receiver.fill(cx.memory, &frame, result) {
-                Ok(()) => self.rdma.interrupts.raise(cx, lan.receive_routes[queue]),
+                Ok(()) => self
+                    .hca
+                    .interrupts
+                    .raise(cx, ethernet.receive_routes[queue]),
                 Err(error) => cx.misuse(format_args!("cannot fill a receive buffer: {error}")),
             }
         }

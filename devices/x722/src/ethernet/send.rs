@@ -1,22 +1,18 @@
 //! Sending frames, with their offloads.
 
-use std::time::Duration;
-
 use firmware_model::Context;
-use firmware_model::clock::Timer;
 use firmware_model::contract::Check;
 use firmware_model::ethernet::offload::Checksums;
 use firmware_model::ethernet::tunnel::UdpTunnel;
 use firmware_model::ethernet::{
-    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_IPV4, ETHERTYPE_IPV6, EthernetHeader, MacAddress, Offloads,
-    Port, VlanTag,
+    ETHERTYPE_CUSTOMER_VLAN, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Offloads, Pace, Port, VlanTag,
 };
 use firmware_model::hook::{Kind, Step, Visitor, show};
 use firmware_model::layout::{self, Value};
 use firmware_model::memory::{DmaError, GuestMemory};
 use smallvec::SmallVec;
 
-use super::Lan;
+use super::Ethernet;
 use crate::defs::*;
 use crate::ring::Ring;
 use crate::{Job, X722};
@@ -66,17 +62,6 @@ impl Step for PostedFrame {
 }
 
 impl PostedFrame {
-    fn read(&self, memory: &GuestMemory) -> Result<Vec<u8>, DmaError> {
-        let mut frame =
-            Vec::with_capacity(self.data.iter().map(|it| usize::from(it.buf_sz())).sum());
-        for descriptor in &self.data {
-            let start = frame.len();
-            frame.resize(start + usize::from(descriptor.buf_sz()), 0);
-            memory.read(descriptor.buffer_addr(), &mut frame[start..])?;
-        }
-        Ok(frame)
-    }
-
     fn send(&self, cx: &mut Context, port: &mut Port, frame: Vec<u8>) {
         let (asked, offloads) = (self.data[0], self.offloads);
         if asked.l4t() == SCTP {
@@ -110,9 +95,7 @@ pub struct Sender {
     tail: u32,
     /// Where the driver reads how far the card has come.
     head_address: u64,
-    step: Timer,
-    /// If that station's port is full, sending waits.
-    last_destination: MacAddress,
+    pace: Pace,
 }
 
 impl Sender {
@@ -121,8 +104,7 @@ impl Sender {
             ring: super::ring(context.base(), context.qlen(), TxData::SIZE)?,
             tail: 0,
             head_address: context.head_wb_addr(),
-            step: Timer::default(),
-            last_destination: MacAddress::default(),
+            pace: Pace::default(),
         })
     }
 
@@ -149,7 +131,7 @@ impl Sender {
     }
 }
 
-impl Lan {
+impl Ethernet {
     pub fn post_frames(&mut self, cx: &mut Context, queue: usize, tail: u32) {
         match &mut self.senders[queue] {
             Some(sender) if tail >= sender.ring.entries => {
@@ -161,7 +143,7 @@ impl Lan {
             }
             Some(sender) => {
                 sender.tail = tail;
-                sender.step.start(cx, Duration::ZERO, Job::Send.task(queue));
+                sender.pace.wake(cx, Job::Send.on(queue as u32));
             }
             None => {}
         }
@@ -177,26 +159,25 @@ impl X722 {
 
     /// A send that a rule drops stays in the ring, which stalls.
     fn send_one(&mut self, cx: &mut Context, queue: usize) -> Result<(), DmaError> {
-        let task = Job::Send.task(queue);
-        let Some(sender) = &mut self.lan.senders[queue] else {
+        let task = Job::Send.on(queue as u32);
+        let Some(sender) = &mut self.ethernet.senders[queue] else {
             return Ok(());
         };
-        if !sender.step.expired(cx, task) {
-            return Ok(());
-        }
-        if let Some(pause) = cx.pause_for(sender.last_destination) {
-            sender.step.start(cx, pause, task);
-        } else if let Some(mut posted) = sender.peek(cx.memory, queue)?
+        if sender.pace.is_due(cx, task)
+            && let Some(mut posted) = sender.peek(cx.memory, queue)?
             && cx.admit(&mut posted)
         {
-            let frame = posted.read(cx.memory)?;
+            let buffers = posted.data.iter().map(|it| (it.buffer_addr(), it.buf_sz()));
+            let frame = cx.memory.gather(buffers)?;
             sender.ring.advance(posted.descriptors);
             cx.memory
                 .write(sender.head_address, &sender.ring.next.to_le_bytes())?;
-            sender.last_destination = EthernetHeader::read(&frame).destination();
-            sender.step.start(cx, Duration::ZERO, task);
-            self.rdma.interrupts.raise(cx, self.lan.send_routes[queue]);
-            posted.send(cx, &mut self.rdma.port, frame);
+            sender.pace.sends(&frame);
+            sender.pace.wake(cx, task);
+            self.hca
+                .interrupts
+                .raise(cx, self.ethernet.send_routes[queue]);
+            posted.send(cx, &mut self.hca.port, frame);
         }
         Ok(())
     }

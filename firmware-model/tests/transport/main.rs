@@ -1,17 +1,18 @@
 //! The transports under conditions that a clean wire never shows.
 
+mod card;
+mod properties;
+mod reference;
 mod rig;
 
 use std::time::Duration;
 
-use fastrand::Rng;
 use firmware_model::backlog::GRACE;
-use firmware_model::faults::Holding;
+use firmware_model::faults::{Holding, MOST_HELD, MOST_PENDING};
 use firmware_model::ib::roce::Encapsulation;
 use firmware_model::ib::*;
-use firmware_model::lab::{Output, Settings};
+use firmware_model::lab::Settings;
 use firmware_model::timing::{self, Parameter, Profile, Switch};
-use firmware_model::trace::Record;
 use rig::*;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -26,105 +27,6 @@ fn rc() -> Rig {
     Rig::new(connected(Service::Rc), Encapsulation::V2Ipv4)
 }
 
-/// Random requests over a wire that loses, delays, reorders, repeats and corrupts packets. The
-/// requests follow from `workload`, and the wire's choices from the settings' seed.
-fn survive_a_bad_wire(workload: u64, settings: Settings) -> Rig {
-    let seed = settings.seed;
-    const REQUESTS: u32 = 40;
-    const SLOT: u64 = 96 << 10;
-    const COUNTER: u64 = MEMORY as u64 - 8;
-    let mut rng = Rng::with_seed(workload);
-    let service = rng.choice([Service::Rc, Service::Xrc]).unwrap();
-    let encapsulation = rng
-        .choice([
-            Encapsulation::V1,
-            Encapsulation::V2Ipv4,
-            Encapsulation::V2Ipv6,
-        ])
-        .unwrap();
-    let mut rig = Rig::with(settings, connected(service), encapsulation);
-    for (name, action) in ["drop", "{delay: 0.008}", "reorder", "duplicate", "corrupt"]
-        .iter()
-        .enumerate()
-    {
-        rig.rule(&format!(
-            "{{name: r{name}, when: {{packet: rdma}}, chance: 0.02, then: {action}}}"
-        ));
-    }
-
-    let (mut transfers, mut atomics, mut receives) = (Vec::new(), Vec::new(), Vec::new());
-    for tag in 0..REQUESTS {
-        let (address, other) = (u64::from(tag) * SLOT, rng.u32(..SLOT as u32));
-        let length = rng.choice([0, 1, MTU, MTU + 1, 64 * MTU, other]).unwrap();
-        let operation = match rng.u8(..5) {
-            0 => Operation::Send(Extra::Immediate(tag)),
-            1 => Operation::Write(remote(address), None),
-            2 => Operation::Write(remote(address), Some(tag)),
-            3 => Operation::Read(remote(address)),
-            _ => {
-                atomics.push(address);
-                rig.post(
-                    tag,
-                    Operation::Atomic(remote(COUNTER), Atomic::FetchAdd(1)),
-                    address,
-                    8,
-                );
-                continue;
-            }
-        };
-        let mut data = vec![0; length as usize];
-        rng.fill(&mut data);
-        let source = usize::from(matches!(operation, Operation::Read(_)));
-        rig.lab.memory(source).write(address, &data).unwrap();
-        if matches!(operation, Operation::Send(_) | Operation::Write(_, Some(_))) {
-            rig.post_receive(tag, address, length);
-            receives.push((tag, Ok((length, Extra::Immediate(tag)))));
-        }
-        rig.post(tag, operation, address, length);
-        data.push(0); // The byte after the message stays as it was.
-        transfers.push((1 - source, address, data));
-    }
-    while rig.card(0).sent.len() < REQUESTS as usize {
-        assert!(rig.now < 60 * SECOND, "seed {seed} makes no progress");
-        rig.run_for(MILLISECOND);
-    }
-
-    assert_eq!(
-        rig.card(0).sent,
-        (0..REQUESTS).map(|tag| (tag, Ok(()))).collect::<Vec<_>>(),
-        "seed {seed}"
-    );
-    assert_eq!(rig.card(1).received, receives, "seed {seed}");
-    for (node, address, data) in transfers {
-        assert!(
-            rig.read(node, address, data.len() as u32) == data,
-            "seed {seed}, at {address:#x}"
-        );
-    }
-    assert_eq!(
-        rig.read(1, COUNTER, 8),
-        (atomics.len() as u64).to_le_bytes(),
-        "seed {seed}"
-    );
-    for (count, address) in (0u64..).zip(atomics) {
-        assert_eq!(rig.read(0, address, 8), count.to_le_bytes(), "seed {seed}");
-    }
-    rig
-}
-
-#[test]
-fn each_request_completes_once_and_in_order_over_a_bad_wire() {
-    for seed in 0..100 {
-        survive_a_bad_wire(
-            seed,
-            Settings {
-                seed,
-                ..Settings::default()
-            },
-        );
-    }
-}
-
 /// A slow card with the least of everything, so that packets contend and miss its caches.
 fn timed(is_lossless: bool) -> Option<timing::Settings> {
     let profile = Profile::new(|parameter| match parameter {
@@ -132,7 +34,7 @@ fn timed(is_lossless: bool) -> Option<timing::Settings> {
         other => *other.range().start(),
     });
     Some(timing::Settings {
-        profiles: vec![Some(profile); 2],
+        profiles: vec![Some(profile); 3],
         switch: Switch {
             buffer: 16 << 10,
             is_lossless,
@@ -140,18 +42,6 @@ fn timed(is_lossless: bool) -> Option<timing::Settings> {
         },
         slowdown: 1.0,
     })
-}
-
-#[test]
-fn a_timed_lab_survives_a_bad_wire_too() {
-    for seed in 0..10 {
-        let settings = Settings {
-            seed,
-            timing: timed(seed % 2 == 0),
-            ..Settings::default()
-        };
-        survive_a_bad_wire(seed, settings);
-    }
 }
 
 #[test]
@@ -174,27 +64,6 @@ fn a_timed_request_completes_no_sooner_than_the_bus_has_carried_it() {
         rig.run_for(BUS_TIME / 2);
         assert_eq!(rig.card(0).sent, [(1, Ok(()))], "{service:?}");
     }
-}
-
-#[test]
-fn the_same_seed_and_inputs_give_the_same_trace() {
-    let trace = |seed| -> Vec<Record> {
-        let mut rig = survive_a_bad_wire(
-            1,
-            Settings {
-                seed,
-                trace: true,
-                ..Settings::default()
-            },
-        );
-        assert!(rig.lab.rules().iter().all(|rule| rule.fired > 0));
-        let Some(Output::Traced(records)) = rig.lab.outputs().pop() else {
-            panic!("there is no trace")
-        };
-        records
-    };
-    assert!(trace(7) == trace(7));
-    assert!(trace(7) != trace(8));
 }
 
 #[test]
@@ -383,7 +252,6 @@ fn a_large_copy_is_left_to_the_caller_and_anything_that_needs_it_finishes_it() {
         ..connected(Service::Rc)
     };
     let mut rig = Rig::new(attributes, Encapsulation::V2Ipv4);
-    rig.lab.add_link();
     let sent = vec![7; LENGTH as usize];
     rig.lab.memory(0).write(0, &sent).unwrap();
     rig.post(1, Operation::Write(remote(0), None), 0, LENGTH);
@@ -395,4 +263,26 @@ fn a_large_copy_is_left_to_the_caller_and_anything_that_needs_it_finishes_it() {
     copy.finish();
     assert_eq!(rig.read(1, 0, LENGTH), sent);
     assert_eq!(rig.lab.next_due(), Some(rig.now));
+
+    // So does an unmap.
+    rig.run_for(MILLISECOND);
+    rig.post(2, Operation::Write(remote(1), None), 0, LENGTH);
+    let copy = rig.lab.run_to_copy().unwrap();
+    rig.lab.unmap(1, 0, MEMORY as u64);
+    assert!(copy.is_done());
+}
+
+#[test]
+fn rules_that_keep_too_much_lose_it_and_say_so() {
+    for (then, most) in [
+        ("hold", MOST_HELD),
+        ("{fault: link-up}, wait: 9", MOST_PENDING),
+    ] {
+        let mut rig = rc();
+        rig.rule(&format!("{{name: r, when: {{write: any}}, then: {then}}}"));
+        (0..most).for_each(|_| rig.lab.write_bar(0, 0, 0, &[0]));
+        assert!(!rig.lab.has_lost_steps(), "{then}");
+        rig.lab.write_bar(0, 0, 0, &[0]);
+        assert!(rig.lab.has_lost_steps(), "{then}");
+    }
 }

@@ -53,7 +53,7 @@ impl X722 {
     pub(crate) fn set_cqp(&mut self, cx: &mut Context, context: u64) {
         self.cqp = Cqp::default();
         self.engine = Engine::default();
-        self.rdma.clear();
+        self.hca.clear();
         if context == 0 {
             cx.collect_leaks(|_| true);
             return cx.objects_lost();
@@ -125,7 +125,7 @@ impl X722 {
             .with_majerr(major)
             .with_minerr(minor);
         // While there is no CQ 0, the register is the only answer.
-        if !self.rdma.push_cqe(cx, CCQ, cqe) && major != 0 {
+        if !self.hca.push_cqe(cx, CCQ, cqe) && major != 0 {
             cqp.tail |= ERROR;
         }
     }
