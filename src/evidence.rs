@@ -4,14 +4,16 @@ use std::env;
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
+use tempfile::{TempDir, TempPath};
 
 use crate::host::say;
 use crate::qemu::Share;
 use crate::report::{Logs, Report};
 use crate::server;
+use crate::verdict::{Problem, Verdict};
 
 pub const CAPTURE: &str = "wire.pcapng";
 pub const TRACE: &str = "trace.jsonl";
@@ -122,24 +124,42 @@ impl Evidence {
     }
 
     pub fn write_reports(&self, report: &Report) -> Result<()> {
-        // Renaming means that a reader never sees half a report.
-        let unfinished = self.folder.join(UNFINISHED);
         let logs = (0..report.guests.len()).map(|node| Logs {
             console: self.read_log(LogKind::Console, node),
             output: self.read_log(LogKind::Output, node),
         });
         let html = report.html(&logs.collect::<Vec<_>>());
+        // Renaming them once all are written means that none is cut, and that they agree.
+        let mut written = Vec::new();
         for (name, text) in [
             (HTML, html),
             (JUNIT, report.junit()?),
             (JSON, report.json()?),
         ] {
-            let path = self.folder.join(name);
+            let (path, unfinished) = (
+                self.folder.join(name),
+                self.folder.join(format!("{UNFINISHED}-{name}")),
+            );
+            let unfinished = TempPath::try_from_path(unfinished)?;
             fs::write(&unfinished, text)
-                .and_then(|()| fs::rename(&unfinished, &path))
                 .with_context(|| format!("cannot write {}", path.display()))?;
+            written.push((unfinished, path));
+        }
+        for (unfinished, path) in written {
+            unfinished
+                .persist(&path)
+                .with_context(|| format!("cannot replace {}", path.display()))?;
         }
         Ok(())
+    }
+
+    /// Gives the verdict, and writes the last reports. If that fails, so has the lab.
+    pub fn conclude(&self, report: &mut Report, elapsed: Duration) {
+        report.conclude(elapsed);
+        if let Err(error) = self.write_reports(report) {
+            (report.problems).push(Problem::in_lab(Verdict::LabError, format!("{error:#}")));
+            report.conclude(elapsed);
+        }
     }
 
     /// Empty if the guest never started.
@@ -194,7 +214,8 @@ fn is_ours(name: &str) -> bool {
         let node = node.and_then(|rest| rest.strip_suffix(".log"));
         node.is_some_and(|node| node.parse::<u8>().is_ok())
     };
-    [JSON, JUNIT, HTML, CAPTURE, TRACE, UNFINISHED].contains(&name)
+    [JSON, JUNIT, HTML, CAPTURE, TRACE].contains(&name)
+        || name.starts_with(UNFINISHED)
         || LogKind::ALL.into_iter().any(is_log)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use firmware_model::faults::{BadRule, Rule, Seconds, Vocabulary, check_rule};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,19 +31,20 @@ pub struct FaultFile {
 
 impl FaultFile {
     /// Reads rules for `nodes`, which are to run beside the rules called `others`.
-    pub fn parse(text: &str, path: &Path, nodes: &[Vocabulary], others: &[&str]) -> Result<Self> {
+    pub fn parse(text: &str, path: &Path, nodes: &[&Vocabulary], others: &[&str]) -> Result<Self> {
         let file: Self = yaml::parse(text, path)?;
         let own = file.rules.iter().map(|rule| &*rule.value.name);
         let names: Vec<_> = others.iter().copied().chain(own).collect();
         ensure!(
             names.len() <= MAX_RULES,
-            "{}: a lab has at most {MAX_RULES} rules",
-            path.display()
+            "{}: a lab has at most {MAX_RULES} rules, not {}",
+            path.display(),
+            names.len()
         );
         for rule in &file.rules {
             check_rule(&rule.value, nodes, &names).map_err(|BadRule { word, message }| {
                 let line = line_of(&word, text, rule.referenced.line() as usize);
-                anyhow!("{}:{line}: {message}", path.display())
+                yaml::at_line(path, line as u64, &message)
             })?;
         }
         Ok(file)

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::signal::unix::{self, SignalKind};
 
 /// A program that vrnic calls, and the Debian package that has it.
@@ -67,14 +66,28 @@ pub fn subordinate(program: impl AsRef<OsStr>) -> Result<Command> {
     Ok(command)
 }
 
-/// A [`subordinate`] whose own children die too when it is dropped.
-pub struct Family(pub Child);
+/// A [`subordinate`] whose own children die with it, once [`Family::spawn`] has started it.
+pub fn head_of_family(program: impl AsRef<OsStr>) -> Result<Command> {
+    // Standard input ends when vrnic drops it or dies, even by SIGKILL.
+    const WATCH: &str = r#"( (read -r; kill -KILL 0) <&0 &>/dev/null & ); exec "$@" </dev/null"#;
+    let mut command = subordinate("bash")?;
+    command
+        .args(["-c", WATCH, "bash"])
+        .arg(program)
+        .stdin(Stdio::piped());
+    Ok(command)
+}
 
-impl Drop for Family {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
+pub struct Family {
+    pub head: Child,
+    _lifeline: Option<ChildStdin>,
+}
+
+impl Family {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut head = command.spawn()?;
+        let _lifeline = head.stdin.take();
+        Ok(Self { head, _lifeline })
     }
 }
 

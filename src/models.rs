@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use bnxt::{Chip, NetXtreme};
 use connectx::{ConnectX, LinkLayer};
@@ -148,8 +149,10 @@ impl Model {
         }
     }
 
-    pub fn vocabulary(self) -> Vocabulary {
-        Vocabulary::of(self.card(MacAddress::default()).as_deref())
+    pub fn vocabulary(self) -> &'static Vocabulary {
+        static ALL: [OnceLock<Vocabulary>; Model::ALL.len()] = [const { OnceLock::new() }; _];
+        ALL[self as usize]
+            .get_or_init(|| Vocabulary::of(self.card(MacAddress::default()).as_deref()))
     }
 
     pub fn card(self, mac: MacAddress) -> Option<Box<dyn Card>> {

@@ -5,34 +5,19 @@ mod common;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
-use common::{Run, vrnic};
+use common::{Run, stdout_of, vrnic, write_script};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::tempdir;
 
 /// Asserts that the command ends with `status`, having said each of `words`.
 #[track_caller]
 fn assert_refuses(command: &mut Command, status: i32, words: &[&str]) {
-    let output = command.output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    let stderr = common::ends_with(command, status);
     for word in words {
         assert!(stderr.contains(word), "{word:?} is not in: {stderr}");
     }
-}
-
-#[track_caller]
-fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn write_script(path: &Path, body: &str) {
-    fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 #[test]

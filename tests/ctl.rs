@@ -4,18 +4,11 @@ mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use common::{Run, vrnic};
+use common::{Run, stdout_of, vrnic};
 use serde_json::Value;
 use tempfile::tempdir;
-
-#[track_caller]
-fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
 
 #[test]
 fn an_unknown_name_is_refused_before_anything_starts() {

@@ -8,18 +8,9 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use common::{Run, repository, vrnic};
+use common::{Run, ends_with, repository, vrnic};
 use rustix::process::{Pid, Signal, getegid, kill_process};
 use tempfile::{TempDir, tempdir};
-
-/// Returns what it says on standard error.
-#[track_caller]
-fn ends_with(command: &mut Command, status: i32) -> String {
-    let output = command.output().unwrap();
-    let said = String::from_utf8_lossy_owned(output.stderr);
-    assert_eq!(output.status.code(), Some(status), "{said}");
-    said
-}
 
 /// Returns the server, and the line that it has printed for guest 0.
 fn serve(scratch: &Path, options: &[&str]) -> (Child, String) {

@@ -6,10 +6,8 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
-use common::{Outcome, Run};
+use common::{Outcome, Run, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 
 fn one_guest(script: &str) -> Run {
@@ -152,11 +150,7 @@ fn ctrl_c_leaves_only_the_evidence() {
 fn qemu_dies_with_a_killed_vrnic() {
     let outcome = disturb(|vrnic| vrnic.kill().unwrap());
     assert_eq!(outcome.report["verdict"], "incomplete");
-    let deadline = Instant::now() + Duration::from_secs(10);
-    while qemus_of(&outcome) > 0 {
-        assert!(Instant::now() < deadline, "QEMU is still running");
-        sleep(Duration::from_millis(50));
-    }
+    eventually("QEMU ends", || qemus_of(&outcome) == 0);
     fs::remove_dir_all(socket_folder(&outcome)).unwrap();
 }
 

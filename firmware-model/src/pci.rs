@@ -68,8 +68,8 @@ pub struct RegisterMap {
 #[derive(Debug)]
 pub struct Named {
     name: &'static str,
-    bar: u8,
-    offsets: Range<u64>,
+    pub bar: u8,
+    pub offsets: Range<u64>,
     /// It comes again after this many bytes.
     period: u64,
 }

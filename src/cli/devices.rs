@@ -27,7 +27,7 @@ impl Options {
         let mut out = TabWriter::new(io::stdout());
         match self.model {
             Some(model) => {
-                describe(&mut out, &model.vocabulary())?;
+                describe(&mut out, model.vocabulary())?;
                 describe_timing(&mut out, model)?;
             }
             None if self.schema => writeln!(out, "{}", FaultFile::schema()?)?,

@@ -238,8 +238,12 @@ fn parse_timeout(text: &str) -> Result<Duration> {
 #[error("{0:#}")]
 pub struct Usage(pub anyhow::Error);
 
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let filter = EnvFilter::builder()
         .with_env_var("VRNIC_LOG")

@@ -97,7 +97,7 @@ impl Options {
 
         loop {
             tokio::select! {
-                _ = interrupts.next() => return Ok(service.finish()?.exit_status()),
+                _ = interrupts.next() => return Ok(service.finish().exit_status()),
                 news = service.next() => news.into_iter().for_each(say),
             }
         }

@@ -8,7 +8,7 @@ use std::path::{self, Path};
 use anyhow::{Context, Result, ensure};
 
 use super::{Cache, Part, WIDER_ROOT};
-use crate::host::{self, Family, say};
+use crate::host::{self, say};
 
 impl Cache {
     /// Whether a folder of this name is a part that this vrnic could boot from.
@@ -85,7 +85,7 @@ fn names_in(folder: &Path) -> Result<Vec<OsString>> {
 async fn tar(options: &[&str], archive: &Path, folder: &Path, names: &[OsString]) -> Result<()> {
     let mut tar = host::subordinate(host::TAR.find()?)?;
     tar.args(options).arg("--file").arg(archive).args(names);
-    let status = Family(tar.current_dir(folder).spawn()?).0.wait().await?;
+    let status = tar.current_dir(folder).status().await?;
     ensure!(status.success(), "tar ended with {status}");
     Ok(())
 }

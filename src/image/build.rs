@@ -45,20 +45,19 @@ pub async fn run(
     let work = folder.join("work");
     fs::create_dir_all(&work)?;
 
-    let mut recipe = Family(
-        host::subordinate("bash")?
+    let mut recipe = Family::spawn(
+        host::head_of_family("bash")?
             .arg("-c")
             .arg(format!("exec 2>&1\n{recipe}"))
             .envs(variables.iter().copied())
             .env("PATH", env::join_paths(host::search_path())?)
             .current_dir(folder)
-            .stdout(Stdio::piped())
-            .spawn()?,
-    );
+            .stdout(Stdio::piped()),
+    )?;
 
     let progress = Progress::new(part)?;
     let mut last_lines = VecDeque::new();
-    let output = recipe.0.stdout.take().expect("it was piped");
+    let output = recipe.head.stdout.take().expect("it was piped");
     let mut lines = BufReader::new(output).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
         let line = String::from_utf8_lossy_owned(line);
@@ -71,7 +70,7 @@ pub async fn run(
         }
         last_lines.push_back(line);
     }
-    let status = recipe.0.wait().await?;
+    let status = recipe.head.wait().await?;
     ensure!(
         status.success(),
         "the recipe ended with {status}:\n  {}",

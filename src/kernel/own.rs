@@ -80,16 +80,15 @@ async fn make(tree: &Path, architecture: Architecture, arguments: &[&str]) -> Re
         Architecture::X86_64 => "ARCH=x86",
         Architecture::Arm64 => "ARCH=arm64",
     };
-    let mut make = Family(
-        host::subordinate(host::MAKE.find()?)?
+    let mut make = Family::spawn(
+        host::head_of_family(host::MAKE.find()?)?
             .args(["-s", architecture])
             .arg(format!("-j{}", thread::available_parallelism()?))
             .args(arguments)
             .current_dir(tree)
-            .stdout(Stdio::from(io::stderr()))
-            .spawn()?,
-    );
-    ensure!(make.0.wait().await?.success(), DidNotBuild(tree.into()));
+            .stdout(Stdio::from(io::stderr())),
+    )?;
+    ensure!(make.head.wait().await?.success(), DidNotBuild(tree.into()));
     Ok(())
 }
 

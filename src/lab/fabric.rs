@@ -82,7 +82,11 @@ impl Fabric {
         let places: Vec<usize> = (guests.iter().enumerate().map(place)).collect::<Result<_>>()?;
 
         let cable_ends = self.0.cables.iter().flat_map(|(one, other)| [one, other]);
-        let plugs: Vec<usize> = cable_ends.chain(&places).copied().collect();
+        let cards = places
+            .iter()
+            .zip(guests)
+            .filter(|(_, guest)| guest.model.is_infiniband());
+        let plugs: Vec<usize> = cable_ends.chain(cards.map(|it| it.0)).copied().collect();
         for (switch, name) in self.0.switches.iter().enumerate() {
             let needed = plugs.iter().filter(|&&plug| plug == switch).count();
             ensure!(

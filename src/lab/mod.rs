@@ -27,6 +27,7 @@ use crate::yaml::{self, within};
 
 pub const MAX_GUESTS: usize = 32;
 pub const MOST_CARDS: usize = 4;
+const MOST_HOST_LINKS: usize = 64;
 /// The last host of a /24.
 const LAST_ADDRESS: u32 = 254;
 
@@ -100,6 +101,12 @@ impl Lab {
     /// The file's paths start at its own folder.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let mut lab: Self = yaml::parse(text, path)?;
+        let links = lab.host_links.len();
+        ensure!(
+            links <= MOST_HOST_LINKS,
+            "{}: a lab has at most {MOST_HOST_LINKS} host links, not {links}",
+            path.display()
+        );
         for guest in &mut lab.guests {
             let kernel = match &mut guest.kernel {
                 Source::Own(kernel) => Some(kernel),

@@ -9,7 +9,7 @@ fn parse(text: &str) -> Result<Lab> {
 
 #[test]
 fn reads_a_file_from_a_windows_editor() {
-    let text = "\u{feff}guests:\r\n  - {model: Soft-RoCE, kernel: 6.12, vcpus: 2}\r\n  \
+    let text = "\u{feff}guests:\r\n  - {model: Soft-RoCE, kernel: 6.12, vcpus: '2'}\r\n  \
                     - kernel: latest\r\nsettle: 0.5\r\n";
     let lab = parse(text).unwrap();
     assert_eq!(lab.models(), [Model::SoftRoce, Model::Connectx5]);
@@ -28,6 +28,8 @@ fn errors_name_the_line_and_the_cause() {
         ("guests:\n  - vcpus: 1\n    model: cx9\n", 3, "cx9"),
         ("guests:\n  - vcpus: 1\n    kernel: 4.4\n", 3, "4.4"),
         ("mtu: 1500\nwaive:\n  warnings: ['']\n", 3, "must name"),
+        ("settle: 1\nmtu: 1.5k\n", 2, "whole number"),
+        ("guests:\n  - model:\u{a0}tavor\n", 2, "model:\\u{a0}tavor"),
         ("mtu: 1500\nmtu: 1400\n", 2, "mtu"),
         ("timing:\n  mode: slow\n", 2, "lockstep"),
         ("timing:\n  slowdown: 0\n", 2, "between 1 and"),
@@ -118,6 +120,13 @@ fn cards_and_links_that_cannot_work_are_refused() {
         let error = parse_and_choose(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn ethernet_has_room_for_the_most_cards() {
+    let mut lab = parse("guests: [{more_cards: [x722, x722, x722]}]").unwrap();
+    lab.choose_guests(&[], Some(MAX_GUESTS)).unwrap();
+    assert_eq!(lab.nodes().len(), MAX_GUESTS * MOST_CARDS);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub mod accelerator;
 mod debugger;
 pub mod kernel_log;
+mod monitor;
 mod output;
 mod parts;
 mod protocol;
@@ -81,8 +82,7 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     .await;
 
     let interrupted = outcome.err().and_then(|error| blame(&mut report, &error));
-    report.conclude(started.elapsed());
-    let written = evidence.write_reports(&report);
+    evidence.conclude(&mut report, started.elapsed());
 
     if interrupted.is_none() {
         let _ = interrupts.or(async { Ok(printing.await?) }).await;
@@ -91,7 +91,6 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     if report.verdict != Verdict::Pass || plan.recordings.any() {
         evidence.keep();
     }
-    written?;
     Ok(interrupted.map_or(report.verdict.exit_status(), Interrupted::exit_status))
 }
 
@@ -156,7 +155,7 @@ impl Testbed<'_> {
 
         let (sender, mut guest_events) = mpsc::unbounded_channel();
         let mut vms = Vec::new();
-        let (mut debugger, started) = (Debugger::new(), Instant::now());
+        let (mut debugger, started) = (Debugger::default(), Instant::now());
         // No deadline comes nearer while a debugger has stopped the lab.
         let now = || started + server.uptime();
         let mut supervisor = Supervisor::new(self.plan, report, now());
@@ -167,12 +166,14 @@ impl Testbed<'_> {
             }
             while !supervisor.is_over() {
                 tokio::select! {
-                    Some((node, event)) = guest_events.recv() => supervisor.on_guest_event(node, event),
+                    Some((node, event)) = guest_events.recv() => match event {
+                        vm::Event::Runs(runs) => debugger.follow(node, runs, &server, &vms),
+                        event => supervisor.on_guest_event(node, event),
+                    },
                     Some(event) = server_events.recv() => match event {
-                        server::Event::Stopped { node, rule } => debugger.on_rule(lab.guest_of(node).unwrap_or(0), &rule),
+                        server::Event::Stopped { node, rule } => debugger.on_rule(lab.guest_of(node).unwrap_or(0), &rule, &vms),
                         event => supervisor.on_server_event(event),
                     },
-                    () = debugger.follow(&server) => {}
                     () = sleep(supervisor.deadline().map(|deadline| deadline - now())) => {}
                     signal = interrupts.next() => return Err(signal.into()),
                 }
@@ -258,7 +259,7 @@ impl Testbed<'_> {
             })
             .attach(nodes, guest, images.architecture);
         if lab.has_debugger {
-            debugger.add(&mut arguments, images, socket_folder)?;
+            debugger.add(&mut arguments, images, socket_folder);
         }
 
         Vm::start(Launch {

@@ -122,6 +122,7 @@ impl<'a> Supervisor<'a> {
 
     pub fn on_guest_event(&mut self, node: usize, event: Event) {
         match event {
+            Event::Runs(_) => {}
             Event::Agent(message) => self.on_message(node, message),
             Event::Kernel(Sign::Banner, _) if !self.guests[node].banner_seen => {
                 self.guests[node].banner_seen = true;

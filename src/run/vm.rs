@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::kernel_log::{self, Sign};
 use super::output::{Lines, Printer};
 use super::protocol::{Message, Order, Piece, Splitter};
-use super::shell;
+use super::{monitor, shell};
 use crate::evidence::{Evidence, Log, LogKind};
 use crate::guest::Input;
 use crate::host;
@@ -26,6 +26,8 @@ pub enum Event {
     Kernel(Sign, String),
     /// The guest turned itself off.
     PoweredOff,
+    /// Its vCPUs have stopped, or go on.
+    Runs(bool),
     /// QEMU, the link to it, or a log failed.
     Broken(String),
 }
@@ -47,6 +49,7 @@ pub struct Launch<'a> {
 pub struct Vm {
     /// Closing this kills QEMU.
     orders: UnboundedSender<Order>,
+    monitor: UnboundedSender<&'static str>,
     task: JoinHandle<Vec<String>>,
 }
 
@@ -61,12 +64,14 @@ impl Vm {
         let sockets = Sockets {
             console: listen("console")?,
             agent: listen("agent")?,
+            monitor: listen("monitor")?,
             input: (launch.input != Input::None)
                 .then(|| listen("input"))
                 .transpose()?,
         };
         let arguments = &mut launch.arguments;
         arguments
+            .add("-qmp", "chardev:monitor")
             .add("-serial", "chardev:console")
             .add("-device", "virtio-serial-pci,max_ports=3,addr=0x13")
             .add("-device", "virtserialport,chardev=agent,name=agent");
@@ -106,8 +111,17 @@ impl Vm {
             exited: watch::Sender::new(false),
         };
         let (orders, queue) = mpsc::unbounded_channel();
-        let task = tokio::spawn(watcher.watch(process, sockets, logs, queue));
-        Ok(Self { orders, task })
+        let (monitor, commands) = mpsc::unbounded_channel();
+        let task = tokio::spawn(watcher.watch(process, sockets, logs, queue, commands));
+        Ok(Self {
+            orders,
+            monitor,
+            task,
+        })
+    }
+
+    pub fn set_running(&self, runs: bool) {
+        let _ = self.monitor.send(if runs { "cont" } else { "stop" });
     }
 
     pub fn send(&self, order: Order) {
@@ -124,6 +138,7 @@ impl Vm {
 struct Sockets {
     console: UnixListener,
     agent: UnixListener,
+    monitor: UnixListener,
     input: Option<UnixListener>,
 }
 
@@ -151,6 +166,7 @@ impl Watcher {
         sockets: Sockets,
         mut logs: Logs,
         mut orders: UnboundedReceiver<Order>,
+        commands: UnboundedReceiver<&'static str>,
     ) -> Vec<String> {
         let stderr = process.stderr.take().expect("it was piped");
         let stop = Notify::new();
@@ -159,6 +175,7 @@ impl Watcher {
             self.read_complaints(stderr, &mut logs.qemu),
             self.read_console(&sockets.console, &mut logs.console),
             self.talk_to_agent(&sockets.agent, &mut logs.output, &mut orders, &stop),
+            self.talk_to_monitor(&sockets.monitor, commands),
             self.relay_shell(sockets.input.as_ref()),
         );
         match status {
@@ -296,6 +313,17 @@ impl Watcher {
         })
         .await;
         self.printer.print_lines(self.label, lines.unfinished());
+    }
+
+    async fn talk_to_monitor(
+        &self,
+        listener: &UnixListener,
+        commands: UnboundedReceiver<&'static str>,
+    ) {
+        if let Some(socket) = self.accept(listener).await {
+            // It fails only with QEMU, whose exit says more.
+            let _ = monitor::converse(socket, commands, |event| self.report(event)).await;
+        }
     }
 
     async fn relay_shell(&self, listener: Option<&UnixListener>) {

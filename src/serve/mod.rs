@@ -77,14 +77,14 @@ impl Service {
     }
 
     /// Stops the lab, and reports as `vrnic run` does.
-    pub fn finish(mut self) -> Result<Verdict> {
+    pub fn finish(mut self) -> Verdict {
         self.report.add_findings(self.server.stop());
-        self.report.conclude(self.started.elapsed());
-        let written = self.evidence.write_reports(&self.report);
+        self.evidence
+            .conclude(&mut self.report, self.started.elapsed());
         self.report.summarize();
         if self.report.verdict != Verdict::Pass || self.recordings.any() {
             self.evidence.keep();
         }
-        written.map(|()| self.report.verdict)
+        self.report.verdict
     }
 }

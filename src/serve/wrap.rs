@@ -102,7 +102,7 @@ pub async fn wrap(
         let problem = Problem::in_lab(Verdict::LabError, format!("QEMU ended with {status}"));
         service.report.problems.push(problem);
     }
-    let verdict = service.finish()?;
+    let verdict = service.finish();
     Ok(if code == 0 {
         verdict.exit_status()
     } else {

@@ -122,7 +122,7 @@ fn carry_out(host: &Host, nodes: &[Node], request: Request) -> Result<Vec<Value>
         Request::Discard(which) => counted("discarded", host.drive(|lab| lab.discard(&which))),
         Request::Fault { guest, name } => {
             ensure!(guests.contains(&guest), "the lab has no guest {guest}");
-            let known = nodes[guest].model.vocabulary().faults;
+            let known = &nodes[guest].model.vocabulary().faults;
             ensure!(
                 known.iter().any(|fault| fault.name.eq_ignore_ascii_case(&name)),
                 faults::unknown("fault", &name, known.iter().map(|fault| fault.name))

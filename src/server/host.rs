@@ -253,8 +253,14 @@ impl Host {
         }
     }
 
-    pub fn with_outlet(&self, node: usize, change: impl FnOnce(&mut Outlet)) {
-        change(&mut self.outside.lock().outlets[node]);
+    pub fn set_outlet(&self, node: usize, outlet: Outlet) {
+        self.outside.lock().outlets[node] = outlet;
+    }
+
+    pub fn with_interrupts(&self, node: usize, change: impl FnOnce(&mut Interrupts)) {
+        if let Outlet::Card(interrupts) = &mut self.outside.lock().outlets[node] {
+            change(interrupts);
+        }
     }
 
     /// Runs `work`, and turns a panic of the model's into a failure of the run.

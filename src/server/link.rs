@@ -57,14 +57,14 @@ pub async fn carry(
         read_frames(host, node, reader),
         write_frames(frames, writer)
     );
-    host.with_outlet(node, |outlet| *outlet = Outlet::Link(None));
+    host.set_outlet(node, Outlet::Link(None));
     ended.expect_err("reading goes on until it fails")
 }
 
 /// Gives the frames for a link from now on. The queue is bounded by the charges that they carry.
 pub fn plug(host: &Host, node: usize) -> UnboundedReceiver<(Bytes, Charge)> {
     let (sender, frames) = unbounded_channel();
-    host.with_outlet(node, |outlet| *outlet = Outlet::Link(Some(sender)));
+    host.set_outlet(node, Outlet::Link(Some(sender)));
     frames
 }
 

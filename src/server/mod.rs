@@ -197,14 +197,15 @@ impl Server {
                 server.spawn("pump".into(), |host| host.pump())?;
             }
         }
-        for (node, listener) in cards {
-            server.spawn(format!("card{node}"), move |host| {
-                vfio::serve(&host, node, listener)
-            })?;
-        }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
+        for (node, listener) in cards {
+            let runtime = runtime.handle().clone();
+            server.spawn(format!("card{node}"), move |host| {
+                vfio::serve(&host, node, listener, &runtime)
+            })?;
+        }
         let nodes = server.nodes.clone();
         server.spawn("links".into(), move |host| {
             runtime.spawn(control::serve(host.clone(), nodes, controller));

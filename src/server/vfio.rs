@@ -11,22 +11,27 @@ use std::sync::Arc;
 use firmware_model::Lab;
 use firmware_model::memory::{Mapping, Ram};
 use firmware_model::pci::Identity;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
 
 use super::Event;
-use super::host::{Host, Outlet};
+use super::host::Host;
 use super::interrupts::{Interrupts, Pin};
 
 /// Once a driver runs, firmware or the kernel has written within this much of the start of RAM.
 const SURELY_WRITTEN: usize = 16 << 20;
 /// QEMU's flag to unmap everything; the crate has another bit for it.
 const UNMAP_ALL: u32 = 1 << 1;
+const UNMASK_BY_EVENTFD: u32 = VFIO_IRQ_SET_ACTION_UNMASK | VFIO_IRQ_SET_DATA_EVENTFD;
 const NOT_SHARED: &str = "guest memory is not shared, so the card cannot reach it; start QEMU with \
     `-object memory-backend-memfd,id=mem,size=SIZE,share=on -machine memory-backend=mem`";
 
 /// Serves one QEMU after another, until the lab stops.
-pub fn serve(host: &Host, node: usize, listener: UnixListener) {
+pub fn serve(host: &Arc<Host>, node: usize, listener: UnixListener, runtime: &Handle) {
     let identity = host.inspect(|lab| lab.identity(node));
     let server = vfio_user::Server::from_owned_fd(
         listener.into(),
@@ -40,6 +45,8 @@ pub fn serve(host: &Host, node: usize, listener: UnixListener) {
             node,
             files: HashMap::new(),
             stage: Stage::Silent,
+            runtime,
+            unmasking: JoinSet::new(),
         };
         match host.contain(node, || server.run(&mut connection)) {
             Some(Err(error @ vfio_user::Error::SocketAccept(_))) => {
@@ -114,20 +121,19 @@ enum Stage {
 }
 
 struct Connection<'a> {
-    host: &'a Host,
+    host: &'a Arc<Host>,
     node: usize,
     /// Guest RAM, by device and inode.
     files: HashMap<(u64, u64), Arc<Ram>>,
     stage: Stage,
+    runtime: &'a Handle,
+    /// Has the task of [`unmask_on`], and ends it when dropped.
+    unmasking: JoinSet<io::Result<()>>,
 }
 
 impl Connection<'_> {
     fn with_interrupts(&self, change: impl FnOnce(&mut Interrupts)) {
-        self.host.with_outlet(self.node, |outlet| {
-            if let Outlet::Card(interrupts) = outlet {
-                change(interrupts);
-            }
-        });
+        self.host.with_interrupts(self.node, change);
     }
 
     fn ram(&mut self, file: File) -> io::Result<Arc<Ram>> {
@@ -155,7 +161,7 @@ impl Connection<'_> {
         }
     }
 
-    fn close(self) {
+    fn close(mut self) {
         self.host.inspect(|lab| {
             lab.reset(self.node);
             lab.memory(self.node).unmap(0, u64::MAX);
@@ -165,9 +171,20 @@ impl Connection<'_> {
             interrupts.unassign_all();
             interrupts.change_pin(|pin| *pin = Pin::default());
         });
+        self.files.clear();
         if self.stage != Stage::Silent {
             self.host.report(Event::Disconnected(self.node));
         }
+    }
+}
+
+/// KVM signals this eventfd at the end of each interrupt, and QEMU then sends no message.
+async fn unmask_on(eventfd: File, host: Arc<Host>, node: usize) -> io::Result<()> {
+    // QEMU has made it non-blocking, and it reads as a pipe does.
+    let mut eventfd = pipe::Receiver::from_file_unchecked(eventfd)?;
+    loop {
+        eventfd.read_u64().await?;
+        host.with_interrupts(node, |it| it.change_pin(|pin| pin.is_masked = false));
     }
 }
 
@@ -263,26 +280,69 @@ impl ServerBackend for Connection<'_> {
         count: u32,
         eventfds: Vec<File>,
     ) -> io::Result<()> {
-        self.with_interrupts(
-            |interrupts| match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {
-                (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) if count == 0 => {
-                    interrupts.unassign_all()
-                }
-                (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
-                    interrupts.assign(first as usize, count as usize, eventfds)
-                }
-                (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
-                    interrupts.change_pin(|pin| {
-                        (pin.eventfd, pin.is_masked) = (eventfds.into_iter().next(), false)
-                    });
-                }
-                // Under KVM, QEMU unmasks by an eventfd instead, which is not served.
-                (VFIO_PCI_INTX_IRQ_INDEX, action) if flags & VFIO_IRQ_SET_DATA_NONE != 0 => {
-                    interrupts.change_pin(|pin| pin.is_masked = action == VFIO_IRQ_SET_ACTION_MASK);
-                }
-                _ => {}
-            },
-        );
+        let action = flags & VFIO_IRQ_SET_ACTION_TYPE_MASK;
+        if (index, flags) == (VFIO_PCI_INTX_IRQ_INDEX, UNMASK_BY_EVENTFD) {
+            self.unmasking = JoinSet::new();
+            for eventfd in eventfds {
+                let task = unmask_on(eventfd, self.host.clone(), self.node);
+                self.unmasking.spawn_on(task, self.runtime);
+            }
+            return Ok(());
+        }
+        self.with_interrupts(|interrupts| match (index, action) {
+            (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) if count == 0 => {
+                interrupts.unassign_all()
+            }
+            (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                interrupts.assign(first as usize, count as usize, eventfds)
+            }
+            (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                interrupts.change_pin(|pin| {
+                    (pin.eventfd, pin.is_masked) = (eventfds.into_iter().next(), false)
+                });
+            }
+            (VFIO_PCI_INTX_IRQ_INDEX, action) if flags & VFIO_IRQ_SET_DATA_NONE != 0 => {
+                interrupts.change_pin(|pin| pin.is_masked = action == VFIO_IRQ_SET_ACTION_MASK);
+            }
+            _ => {}
+        });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::lab::{self, Guest};
+    use crate::server::{Paths, Server};
+    use crate::sockets::Sockets;
+
+    /// It plays QEMU's part under KVM, with sockets for its eventfds.
+    #[test]
+    fn intx_is_raised_again_once_an_eventfd_unmasks_it() {
+        let (mut plan, sockets) = (lab::Lab::default(), Sockets::temporary().unwrap());
+        plan.guests.push(Guest::with_cards("tavor").unwrap());
+        let (server, _) = Server::start(&plan, &sockets, Paths::default()).unwrap();
+        let mut qemu = vfio_user::Client::new(&server.nodes[0].socket).unwrap();
+        let [mut trigger, mut unmask] = [VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_ACTION_UNMASK]
+            .map(|action| {
+                let (own, given) = UnixStream::pair().unwrap();
+                given.set_nonblocking(true).unwrap();
+                own.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+                let flags = action | VFIO_IRQ_SET_DATA_EVENTFD;
+                qemu.set_irqs(VFIO_PCI_INTX_IRQ_INDEX, flags, 0, 1, &[given.as_raw_fd()])
+                    .unwrap();
+                own
+            });
+        (server.host).with_interrupts(0, |it| it.change_pin(|pin| pin.is_asserted = true));
+        for _ in 0..3 {
+            trigger.read_exact(&mut [0; 8]).unwrap();
+            unmask.write_all(&1u64.to_ne_bytes()).unwrap();
+        }
     }
 }

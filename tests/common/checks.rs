@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use vrnic::architecture::Architecture;
 
-use super::{Outcome, Run, matrix, repository, vrnic};
+use super::{Outcome, Run, matrix, repository, stdout_of, vrnic};
 
 /// A folder to share with guests of these models: the scripts, and `verbs-check`.
 pub fn toolbox(models: &str) -> TempDir {
@@ -43,12 +43,7 @@ fn copy_of(folder: &str) -> TempDir {
 fn compiled_checker(model: &str) -> PathBuf {
     const SOURCE: &str = "tests/guest/checker";
     let architecture = matrix::architecture(model).to_string();
-    let images = vrnic()
-        .args(["image", "build", "--arch", &architecture])
-        .output()
-        .unwrap();
-    assert!(images.status.success(), "{images:?}");
-    let images = String::from_utf8(images.stdout).unwrap();
+    let images = stdout_of(vrnic().args(["image", "build", "--arch", &architecture]));
     let mut hash = Sha256::new_with_prefix(&architecture);
     let part = match matrix::architecture(model) {
         Architecture::X86_64 => "root: ".into(),

@@ -10,12 +10,15 @@
 pub mod capture;
 pub mod checks;
 pub mod matrix;
+pub mod served;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -24,6 +27,36 @@ pub fn vrnic() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_vrnic"));
     command.stdin(Stdio::null());
     command
+}
+
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Returns what it says on standard error.
+#[track_caller]
+pub fn ends_with(command: &mut Command, status: i32) -> String {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy_owned(output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{said}");
+    said
+}
+
+pub fn write_script(path: &Path, body: &str) {
+    fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+#[track_caller]
+pub fn eventually(what: &str, is_so: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while !is_so() {
+        assert!(Instant::now() < deadline, "it is not so that {what}");
+        thread::sleep(Duration::from_millis(50));
+    }
 }
 
 /// A path in the repository.

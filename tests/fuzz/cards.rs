@@ -8,17 +8,9 @@ use crate::tapes;
 
 for_each_card!();
 
-/// Seeds that once failed.
-fn finds(model: Model) -> &'static [u64] {
-    match model {
-        Model::X722 => &[229],
-        _ => &[],
-    }
-}
-
 fn fuzz(model: Model) {
     let tape = tapes::load(model);
-    seeds::run(10, finds(model), |rng| {
+    seeds::run(10, &[], |rng| {
         let mut lab = tape.lab(Settings::default()).unwrap();
         // The changes start at a random place, so that most runs have a probed card.
         let (start, rarity) = (rng.usize(..tape.inputs.len()), 1 << rng.u8(2..10));

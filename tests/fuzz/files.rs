@@ -35,20 +35,13 @@ waive: {gaps: [a], warnings: [b], checks: []}
 fn lab_files() {
     let mut samples = samples_in("qemu-configs");
     samples.push(MORE_KEYS.into());
-    fuzz(&samples, |text, _| {
-        let mut lab = Lab::parse(text, Path::new("lab.yaml"))?;
-        lab.choose_guests(&[], None)?;
-        lab.choose_timing(None, None)?;
-        lab.guests.iter().try_for_each(Guest::check)?;
-        Ok(lab)
-    });
+    fuzz(&samples, |text, _| read_lab(text));
 }
 
 #[test]
 fn fault_files() {
     let samples = [samples_in("examples/faults"), samples_in("tests/guest")].concat();
     fuzz(&samples, |text, original| {
-        let mut lab = Lab::default();
         let models = [
             ("bnxt", "bcm57508"),
             ("hns", "hip09"),
@@ -56,11 +49,23 @@ fn fault_files() {
             ("x722", "x722"),
         ];
         let model = models.iter().find(|it| original.contains(it.0));
-        let guest = Guest::with_cards(model.map_or("connectx5", |it| it.1))?;
-        lab.choose_guests(&[guest], None)?;
-        lab.add_faults(text, Path::new("faults.yaml"))?;
-        Ok(lab)
+        read_faults(text, model.map_or("connectx5", |it| it.1), 1)
     });
+}
+
+pub fn read_lab(text: &str) -> Result<Lab> {
+    let mut lab = Lab::parse(text, Path::new("lab.yaml"))?;
+    lab.choose_guests(&[], None)?;
+    lab.choose_timing(None, None)?;
+    lab.guests.iter().try_for_each(Guest::check)?;
+    Ok(lab)
+}
+
+pub fn read_faults(text: &str, cards: &str, guests: usize) -> Result<Lab> {
+    let mut lab = Lab::default();
+    lab.choose_guests(&[Guest::with_cards(cards)?], Some(guests))?;
+    lab.add_faults(text, Path::new("faults.yaml"))?;
+    Ok(lab)
 }
 
 /// Each starts with its name, in a comment.

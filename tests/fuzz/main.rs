@@ -18,6 +18,7 @@ macro_rules! for_each_card {
 
 mod cards;
 mod files;
+mod limits;
 mod packets;
 mod rules;
 mod tapes;

@@ -21,7 +21,7 @@ fn fuzz(model: Model) {
         let (before, after) = tape.inputs.split_at(start);
         before.iter().for_each(|input| lab.play(input));
         for name in 0..rng.u8(1..8) {
-            let tries = std::iter::repeat_with(|| rule(name, &nodes[0], rng));
+            let tries = std::iter::repeat_with(|| rule(name, nodes[0], rng));
             let parse = |text: String| FaultFile::parse(&text, Path::new(""), &nodes, &[]).ok();
             let file = tries.filter_map(parse).next().unwrap();
             file.rules().for_each(|rule| lab.add_rule(rule));

@@ -31,3 +31,17 @@ reload_driver() {
   unload_driver
   load_driver "$@"
 }
+
+reset_function() {
+  # Linux 5.10 has no such file, and takes this method first.
+  [[ ! -e $card/reset_method ]] || echo flr >"$card/reset_method"
+  echo 1 >"$card/reset"
+}
+
+reset_unbound() {
+  local driver
+  driver=$(realpath "$card/driver")
+  echo "${card##*/}" >"$driver/unbind"
+  reset_function
+  echo "${card##*/}" >"$driver/bind"
+}

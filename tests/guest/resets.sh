@@ -3,20 +3,6 @@
 # shellcheck source=tests/guest/driver.sh
 source ./driver.sh
 
-driver=$(realpath "$card/driver")
-
-reset_function() {
-  # Linux 5.10 has no such file, and takes this method first.
-  [[ ! -e $card/reset_method ]] || echo flr >"$card/reset_method"
-  echo 1 >"$card/reset"
-}
-
-reset_unbound() {
-  echo "${card##*/}" >"$driver/unbind"
-  reset_function
-  echo "${card##*/}" >"$driver/bind"
-}
-
 # The driver must notice by itself, and start again.
 reset_bound() {
   local before

@@ -1,6 +1,7 @@
 //! Fault injection: rules that match steps, and change, drop or hold them or set off something else.
 
 mod agenda;
+mod check;
 mod gate;
 mod live;
 mod packet;
@@ -10,6 +11,7 @@ mod vocabulary;
 
 pub(crate) use agenda::Effect;
 pub use agenda::MOST_PENDING;
+pub use check::{BadRule, check_rule, unknown};
 pub(crate) use gate::Gate;
 pub use gate::{HeldStep, Holding, MOST_HELD};
 pub use live::RuleStatus;
@@ -17,4 +19,4 @@ pub(crate) use live::set;
 pub(crate) use packet::Packet;
 pub use rule::*;
 pub use timeline::Moment;
-pub use vocabulary::{BadRule, Fault, Term, TermField, Vocabulary, check_rule, unknown};
+pub use vocabulary::{Fault, Term, TermField, Vocabulary};

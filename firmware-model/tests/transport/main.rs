@@ -272,6 +272,17 @@ fn a_large_copy_is_left_to_the_caller_and_anything_that_needs_it_finishes_it() {
     assert!(copy.is_done());
 }
 
+/// The lab empties the wire after each step, so an endless exchange would hang it.
+#[test]
+fn iwarp_ends_that_disagree_on_their_numbers_fall_silent() {
+    let mut rig = Rig::iwarp(Settings::default(), 100_000);
+    rig.post(1, Operation::Write(remote(0), None), 0, 8);
+    rig.run_for(SECOND);
+    assert_eq!(rig.card(0).sent, []);
+    let (_, packets) = rig.lab.counters(0)[0];
+    assert!((2..100).contains(&packets), "{packets}");
+}
+
 #[test]
 fn rules_that_keep_too_much_lose_it_and_say_so() {
     for (then, most) in [

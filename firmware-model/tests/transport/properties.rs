@@ -46,7 +46,7 @@ impl Trial {
         let mut rig = match transport {
             Transport::Reliable => Rig::with(settings, connected(service), encapsulation),
             Transport::Unreliable => Rig::with(settings, connected(Service::Uc), encapsulation),
-            Transport::Iwarp => Rig::iwarp(settings),
+            Transport::Iwarp => Rig::iwarp(settings, 0),
         };
         // On a clean wire, trains and bursts stay whole.
         let is_clean = !trace && rng.u8(..4) == 0;

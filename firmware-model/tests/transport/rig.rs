@@ -108,8 +108,8 @@ impl Rig {
         rig
     }
 
-    /// Sequence numbers start just short of their wrap.
-    pub fn iwarp(settings: Settings) -> Self {
+    /// Sequence numbers start just short of their wrap. Each end expects `ahead` more than its peer sends.
+    pub fn iwarp(settings: Settings, ahead: u32) -> Self {
         let mut rig = Self::unconnected(settings, Attributes::default(), Encapsulation::V2Ipv4);
         for node in 0..3 {
             let flow = Flow {
@@ -127,7 +127,7 @@ impl Rig {
                 send_next: u32::MAX - 1000,
                 send_window: 32 << 10,
                 send_scale: 0,
-                receive_next: u32::MAX - 1000,
+                receive_next: (u32::MAX - 1000).wrapping_add(ahead),
                 receive_window: 32 << 10,
                 receive_scale: 0,
                 retries: 15,
