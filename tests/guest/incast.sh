@@ -1,5 +1,5 @@
 #!/bin/bash
-# Three guests write to guest 0 at once. Each prints what it sent in 3 s, and its driver's counters.
+# Three guests write to guest 0 at once. Each prints what it sent in 9 s, and its driver's counters.
 # shellcheck source=tests/guest/harness.sh
 source ./harness.sh
 
@@ -26,7 +26,8 @@ incast() {
   is_server || { writes --port "1851$VRNIC_NODE" 192.0.2.1 && eventually is_sending; }
   vrnic-barrier
   before=$(sent)
-  sleep 3
+  # Each guest reads its counter up to some tenths of a second late.
+  sleep 9
   echo "share $(($(sent) - before))"
   counters
 }

@@ -245,9 +245,7 @@ impl Lab {
     /// Runs one bounded slice of the tasks that are due.
     pub fn run(&mut self) {
         if self.shared.timing.is_some() {
-            let now = self.told.max(self.shared.clock.now());
-            self.run_until(now, |_| now);
-            return;
+            return self.catch_up(self.told.max(self.shared.clock.now()));
         }
         let mut spent = 0;
         while spent < Self::SLICE && self.deferred.is_none() && self.run_task() {

@@ -23,18 +23,28 @@ impl Lab {
     /// For lock-step, once every guest has stopped and [`Lab::reach`] has said where. Returns the
     /// time to which they may run, which is `slowest` if the lab needs another call first.
     pub fn run_ahead(&mut self, slowest: Time) -> Time {
-        if self.run_until(slowest, |timing| timing.horizon(slowest)) {
+        let horizon = |lab: &mut Self| {
+            lab.land_what_is_due();
+            lab.timing().horizon(slowest)
+        };
+        if self.run_until(slowest, horizon) {
             self.timing().next_stop(slowest)
         } else {
             slowest
         }
     }
 
+    /// For paced timing. The writes land last: the guests run on meanwhile, and a step that is still
+    /// in the past would take their answer too early.
+    pub(super) fn catch_up(&mut self, now: Time) {
+        self.run_until(now, |_| now);
+        self.land_what_is_due();
+    }
+
     /// Returns whether it got to the horizon. If so, the clock reads at least `now`.
-    pub(super) fn run_until(&mut self, now: Time, horizon: impl Fn(&Timing) -> Time) -> bool {
+    fn run_until(&mut self, now: Time, horizon: impl Fn(&mut Self) -> Time) -> bool {
         for _ in 0..Self::EVENTS {
-            self.land_what_is_due();
-            let horizon = horizon(self.timing());
+            let horizon = horizon(self);
             let Some(due) = self.next_step().filter(|&due| due <= horizon) else {
                 self.set_clock(now);
                 return true;
