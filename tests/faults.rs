@@ -2,7 +2,12 @@
 
 mod common;
 
+use std::time::Duration;
+
 use common::{Outcome, Run, matrix, repository};
+use firmware_model::backlog::GRACE;
+use firmware_model::hook::Kind;
+use firmware_model::trace::{Reading, Record};
 
 fn example(models: &str, name: &str) -> Outcome {
     let faults = repository(&format!("examples/faults/{name}.yaml"));
@@ -192,6 +197,40 @@ mod slow {
     #[test]
     fn x722_has_its_driver_reassemble_split_fpdus() {
         example("x722,x722", "x722-split-fpdus");
+    }
+
+    /// Otherwise the answer to a SYN can overtake the driver's handler of that SYN.
+    #[test]
+    fn x722_changes_its_hash_only_once_the_ilq_is_armed_again() {
+        let script = "source ./harness.sh; pair rping -s -C 1 -- rping -c -a $VRNIC_ADDR -C 1";
+        let run = Run::on("x722").kernel(&matrix::kernel()).flag("--trace");
+        let trace = run
+            .share("tests/guest")
+            .script(script)
+            .passes()
+            .read("trace.jsonl");
+        let (mut unhandled_since, mut changes) = (None, 0);
+        for line in trace.lines().skip(1) {
+            let Record {
+                kind,
+                name,
+                fields,
+                nanoseconds,
+                ..
+            } = serde_json::from_str(line).unwrap();
+            let is_ilq = |field| fields.get(field) == Some(&Reading::Number(1));
+            match &*name {
+                "REC" if is_ilq("cqn") => _ = unhandled_since.get_or_insert(nanoseconds),
+                "PFPE_CQARM" if is_ilq("value") => unhandled_since = None,
+                "MANAGE_QUAD_HASH_TABLE_ENTRY" if kind == Kind::Command => {
+                    let waited = unhandled_since.map(|it| Duration::from_nanos(nanoseconds - it));
+                    assert!(waited.is_none_or(|it| it >= GRACE), "{line}");
+                    changes += 1;
+                }
+                _ => {}
+            }
+        }
+        assert!(changes >= 3);
     }
 
     #[test]

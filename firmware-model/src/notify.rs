@@ -64,6 +64,10 @@ impl Arming {
         newest_wanted.is_some_and(|age| age < unconsumed.min(self.since_event))
     }
 
+    pub fn is_armed(&self) -> bool {
+        self.armed != Armed::No
+    }
+
     pub fn entries_since_event(&self) -> u32 {
         self.since_event
     }

@@ -57,7 +57,7 @@ pub struct X722 {
     hca: Hca,
 }
 
-firmware_model::jobs!(Send, Receive, FailQp);
+firmware_model::jobs!(Send, Receive, FailQp, Command);
 
 impl X722 {
     pub fn new(mac: MacAddress) -> Self {
@@ -119,6 +119,7 @@ impl Card for X722 {
             Task::Card { kind, object } => match Job::of(kind) {
                 Job::Send => self.send_next(cx, object as usize),
                 Job::Receive => self.poll_receiver(cx, object as usize),
+                Job::Command => self.poll_cqp(cx),
                 Job::FailQp => self.order(
                     cx,
                     object,

@@ -263,7 +263,7 @@ impl X722 {
                     self.take_admin_commands(cx);
                 }
             }
-            PFPE_CQPDB => self.take_cqp_commands(cx, value),
+            PFPE_CQPDB => self.ring_cqp(cx, value),
             PFPE_CCQPLOW => self.set_cqp(cx, self.wide_setting(PFPE_CCQPHIGH, PFPE_CCQPLOW)),
             PFHMC_SDCMD => {
                 let data = self.wide_setting(PFHMC_SDDATAHIGH, PFHMC_SDDATALOW);

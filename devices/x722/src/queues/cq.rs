@@ -62,7 +62,7 @@ impl Step for Completion {
 pub struct Cq {
     context: CqCommand,
     ring: Ring,
-    arming: Arming,
+    pub(super) arming: Arming,
     /// The driver has not acknowledged its last event, and another is due.
     is_unacknowledged: bool,
     has_deferred_event: bool,

@@ -59,6 +59,15 @@ impl Hca {
         true
     }
 
+    /// Whether the driver has had an event for a raw QP, and has not yet asked for the next.
+    pub fn is_handling_frames(&self, qpn: u32) -> bool {
+        let cq = self
+            .qps
+            .get(qpn)
+            .and_then(|qp| self.cqs.get(qp.context.rxcqnum()));
+        cq.is_some_and(|cq| !cq.arming.is_armed())
+    }
+
     /// Sends a frame, or turns it back if it is for this card.
     #[inline]
     pub(super) fn send(&mut self, cx: &mut Context, frame: Frame, is_local: bool) {

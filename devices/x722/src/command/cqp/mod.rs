@@ -4,6 +4,7 @@ mod commands;
 pub mod resources;
 
 use firmware_model::Context;
+use firmware_model::backlog::Backlog;
 use firmware_model::hook::Step;
 use firmware_model::iwarp::Engine;
 use firmware_model::layout::Value;
@@ -11,9 +12,10 @@ use firmware_model::message::{self, Firmware};
 
 use crate::defs::*;
 use crate::ring::{Place, Ring};
-use crate::{Channel, X722};
+use crate::{Channel, Job, X722};
 
 const CCQ: u32 = 0;
+const MANAGE_QUAD_HASH_TABLE_ENTRY: u16 = 0x25;
 const DONE: u32 = 1;
 const ERROR: u32 = 1 << 31;
 const MAJ_ERROR: u16 = 0xffff;
@@ -42,6 +44,9 @@ pub fn samples() -> impl Iterator<Item = Box<dyn Step>> {
 pub struct Cqp {
     ring: Option<Ring>,
     cookie: u64,
+    /// As the doorbell last gave it.
+    head: u32,
+    patience: Backlog<()>,
     // Its registers.
     pub status: u32,
     pub tail: u32,
@@ -75,18 +80,41 @@ impl X722 {
         }
     }
 
+    pub(crate) fn ring_cqp(&mut self, cx: &mut Context, head: u32) {
+        self.cqp.head = head;
+        self.take_cqp_commands(cx);
+    }
+
+    pub(crate) fn poll_cqp(&mut self, cx: &mut Context) {
+        if self.cqp.patience.is_due(cx, Job::Command.on(0)) {
+            self.take_cqp_commands(cx);
+        }
+    }
+
     /// The driver zeroes a slot before it fills it, so on every second lap the valid bit lies.
-    pub(crate) fn take_cqp_commands(&mut self, cx: &mut Context, head: u32) {
+    fn take_cqp_commands(&mut self, cx: &mut Context) {
         while let Some(ring) = self
             .cqp
             .ring
             .as_mut()
-            .filter(|ring| ring.distance_to(head) > 0)
+            .filter(|ring| ring.distance_to(self.cqp.head) > 0)
         {
             let wqe = match cx.memory.read_array(ring.address(ring.next)) {
                 Ok(wqe) => CqpWqe(wqe),
                 Err(error) => return cx.misuse(format_args!("cannot read a CQP command: {error}")),
             };
+            // A driver's handler of a SYN posts this, and only then notes what its answer must acknowledge.
+            // The real card is too slow to overtake it, but the host may stall that vCPU.
+            if wqe.opcode() == MANAGE_QUAD_HASH_TABLE_ENTRY {
+                let is_ready = !self.hca.is_handling_frames(HashCommand::read(&wqe.0).qpn());
+                if self
+                    .cqp
+                    .patience
+                    .must_wait(cx, is_ready, Job::Command.on(0))
+                {
+                    return;
+                }
+            }
             let command = Message::new(&FIRMWARE, Slot(ring.next), wqe.opcode(), wqe.into());
             ring.advance(1);
             self.pass_cqp_step(cx, command);
