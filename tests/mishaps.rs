@@ -11,30 +11,6 @@ use common::served::Lab;
 use common::{Run, eventually, stdout_of, vrnic, write_script};
 use tempfile::tempdir;
 
-/// Carries out a run with a disk of `size` at `$disk`, and then `afterwards`, which can still see it.
-fn with_small_disk(run: &Run, size: &str, disk: &Path, afterwards: &str) -> Output {
-    let script = format!(
-        r#"mkdir -p "$disk"; mount -t tmpfs -o size={size} none "$disk"; "$@"; status=$?; {afterwards}; exit $status"#
-    );
-    let process = run.process();
-    let mut shell = Command::new("unshare");
-    shell.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
-    shell.arg(process.get_program()).args(process.get_args());
-    let variables = process
-        .get_envs()
-        .map(|(name, value)| (name, value.unwrap()));
-    shell.envs(variables).env("disk", disk).output().unwrap()
-}
-
-#[test]
-fn a_full_disk_under_a_guest_is_no_bug_of_its_kernel() {
-    let disk = tempdir().unwrap();
-    let run = Run::on("soft-roce").variable("TMPDIR", disk.path());
-    let run = run.script("dd if=/dev/zero of=/large bs=1M count=100 conv=fsync");
-    let output = with_small_disk(&run, "30M", disk.path(), ":");
-    (run.outcome(output).expect("lab-error", 125)).because("No space left");
-}
-
 #[test]
 fn a_killed_build_stops_and_the_next_one_clears_it_away() {
     let (cache, tools) = (tempdir().unwrap(), tempdir().unwrap());
@@ -73,6 +49,30 @@ fn a_killed_build_stops_and_the_next_one_clears_it_away() {
 
 mod slow {
     use super::*;
+
+    /// Carries out a run with a disk of `size` at `$disk`, and then `afterwards`, which can still see it.
+    fn with_small_disk(run: &Run, size: &str, disk: &Path, afterwards: &str) -> Output {
+        let script = format!(
+            r#"mkdir -p "$disk"; mount -t tmpfs -o size={size} none "$disk"; "$@"; status=$?; {afterwards}; exit $status"#
+        );
+        let process = run.process();
+        let mut shell = Command::new("unshare");
+        shell.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
+        shell.arg(process.get_program()).args(process.get_args());
+        let variables = process
+            .get_envs()
+            .map(|(name, value)| (name, value.unwrap()));
+        shell.envs(variables).env("disk", disk).output().unwrap()
+    }
+
+    #[test]
+    fn a_full_disk_under_a_guest_is_no_bug_of_its_kernel() {
+        let disk = tempdir().unwrap();
+        let run = Run::on("soft-roce").variable("TMPDIR", disk.path());
+        let run = run.script("dd if=/dev/zero of=/large bs=1M count=100 conv=fsync");
+        let output = with_small_disk(&run, "30M", disk.path(), ":");
+        (run.outcome(output).expect("lab-error", 125)).because("No space left");
+    }
 
     #[test]
     fn a_full_disk_under_the_evidence_is_no_pass() {
