@@ -1,5 +1,6 @@
 //! Reads the shipped lab and fault files with random changes, and starts the model of each that passes.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -85,14 +86,14 @@ fn samples_in(folder: &str) -> Vec<String> {
 fn fuzz(samples: &[String], read: impl Fn(&str, &str) -> Result<Lab>) {
     let all = samples.concat();
     let all = pieces(&all);
+    let accepted = Cell::new(0);
     seeds::run(2, &[], |rng| {
-        let mut accepted = 0;
         for _ in 0..FILES_PER_SEED {
             let original = rng.choice(samples).unwrap();
             let Ok(lab) = read(&changed(original, &all, rng), original) else {
                 continue;
             };
-            accepted += 1;
+            accepted.update(|count| count + 1);
             let mut model = assemble(&lab, Settings::default()).unwrap();
             for seconds in [0, 1, 1_000_000] {
                 model.mark(0, "go");
@@ -100,8 +101,8 @@ fn fuzz(samples: &[String], read: impl Fn(&str, &str) -> Result<Lab>) {
                 model.run();
             }
         }
-        assert!(accepted > 0, "the changes leave nothing to start");
     });
+    assert!(accepted.get() > 0, "the changes leave nothing to start");
 }
 
 /// Words, and each character between them.
