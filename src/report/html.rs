@@ -2,7 +2,7 @@
 
 use firmware_model::faults::Moment;
 use firmware_model::hook::Kind;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::Report;
 use super::stack::Stack;
@@ -37,7 +37,7 @@ impl Report {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "vrnic: " (self.verdict) }
-                style { (PreEscaped(STYLE)) }
+                style { (Html::from_already_escaped_const(STYLE)) }
                 h1 class={ "status-" (self.verdict.exit_status()) } { (self.verdict) }
                 ul { @for problem in &self.problems { li { (problem) } } }
                 (self.facts())
@@ -52,7 +52,7 @@ impl Report {
         page.into_string()
     }
 
-    fn facts(&self) -> Markup {
+    fn facts(&self) -> Html {
         html! {
             table {
                 tr { th { "Command" } td { (self.command.join(" ")) } }
@@ -74,7 +74,7 @@ impl Report {
     }
 }
 
-fn frames(stack: &Stack) -> Markup {
+fn frames(stack: &Stack) -> Html {
     html! {
         details open {
             summary { "Guest " (stack.node) ": " (stack.title) }
@@ -92,7 +92,7 @@ fn frames(stack: &Stack) -> Markup {
 }
 
 /// The commands between two other moments are folded away, but for the last few.
-fn timeline(moments: &[Moment]) -> Markup {
+fn timeline(moments: &[Moment]) -> Html {
     const SHOWN: usize = 8;
     let rows = |moments: &[Moment]| {
         html! {
@@ -126,7 +126,7 @@ fn is_complaint(line: &str) -> bool {
     kernel_log::classify(line).is_some_and(|(sign, _)| sign != Sign::Banner)
 }
 
-fn log(title: &str, text: &str, stands_out: fn(&str) -> bool) -> Markup {
+fn log(title: &str, text: &str, stands_out: fn(&str) -> bool) -> Html {
     let left_out = text.lines().count().saturating_sub(MOST_LINES);
     html! {
         details open[!text.is_empty()] {
