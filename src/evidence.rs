@@ -91,7 +91,7 @@ impl Evidence {
         })
     }
 
-    /// A folder that goes away, unless [`Self::keep`] is called.
+    /// A folder that goes away, unless [`Self::hand_over`] keeps it.
     pub fn temporary(share: Option<&Share>) -> Result<Self> {
         let parent = [env::temp_dir(), "/var/tmp".into()]
             .into_iter()
@@ -109,7 +109,12 @@ impl Evidence {
         folder.map_or_else(|| Self::temporary(share), |it| Self::open(it, share))
     }
 
-    pub fn keep(&mut self) {
+    /// Tells the user the verdict. A pass with no recordings needs no evidence.
+    pub fn hand_over(mut self, report: &Report, recordings: Recordings) {
+        report.summarize();
+        if report.verdict == Verdict::Pass && !recordings.any() {
+            return;
+        }
         if let Some(scratch) = &mut self.scratch {
             scratch.disable_cleanup(true);
         }

@@ -62,7 +62,7 @@ pub enum Work {
 }
 
 /// Returns vrnic's exit status.
-pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u8> {
+pub async fn run(plan: Plan, choice: Choice, evidence: Evidence) -> Result<u8> {
     let started = Instant::now();
     let mut interrupts = Interrupts::catch()?;
     let mut report = Report::incomplete(&plan.lab, &plan.command);
@@ -87,10 +87,7 @@ pub async fn run(plan: Plan, choice: Choice, mut evidence: Evidence) -> Result<u
     if interrupted.is_none() {
         let _ = interrupts.or(async { Ok(printing.await?) }).await;
     }
-    report.summarize();
-    if report.verdict != Verdict::Pass || plan.recordings.any() {
-        evidence.keep();
-    }
+    evidence.hand_over(&report, plan.recordings);
     Ok(interrupted.map_or(report.verdict.exit_status(), Interrupted::exit_status))
 }
 

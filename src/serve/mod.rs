@@ -81,10 +81,7 @@ impl Service {
         self.report.add_findings(self.server.stop());
         self.evidence
             .conclude(&mut self.report, self.started.elapsed());
-        self.report.summarize();
-        if self.report.verdict != Verdict::Pass || self.recordings.any() {
-            self.evidence.keep();
-        }
+        self.evidence.hand_over(&self.report, self.recordings);
         self.report.verdict
     }
 }
