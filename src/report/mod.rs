@@ -347,7 +347,9 @@ impl Report {
         let mut suite = TestSuite::new("vrnic");
         suite.add_test_case(case);
         let mut report = quick_junit::Report::new("vrnic");
-        Ok(report.add_test_suite(suite).to_string()?)
+        // XML forbids these two as it does control characters, but the crate lets them through.
+        let xml = report.add_test_suite(suite).to_string()?;
+        Ok(xml.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
     }
 }
 
@@ -362,7 +364,7 @@ mod tests {
         let mut report = Report::incomplete(&lab, &["echo".into(), "<&\u{1}>".into()]);
         report
             .problems
-            .push(Problem::in_lab(Verdict::Failed, "]]>"));
+            .push(Problem::in_lab(Verdict::Failed, "\u{ffff}]]>"));
         report.add_findings(Findings {
             gaps: vec![server::Gap {
                 node: 0,
@@ -387,6 +389,6 @@ mod tests {
     fn junit_keeps_text_as_text() {
         let xml = failed_with_gap("OTHER").junit().unwrap();
         assert!(xml.contains(r#"name="echo &lt;&amp;&gt;""#), "{xml}");
-        assert!(xml.contains("]]&gt;</error>"), "{xml}");
+        assert!(xml.contains("\u{fffd}]]&gt;</error>"), "{xml}");
     }
 }
