@@ -7,7 +7,6 @@ use crate::clock::Task;
 use crate::contract::Id;
 use crate::faults::Fault;
 use crate::hook::Step;
-use crate::ib::Counters;
 use crate::iwarp::Burst;
 use crate::pci::Identity;
 use crate::subnet::{Hca, PortEvent};
@@ -51,6 +50,4 @@ pub trait Card: Send {
     fn object_types(&self) -> &'static [&'static str];
     /// The state of an object, if it has any worth showing.
     fn inspect(&self, id: Id) -> Option<Readings>;
-    /// Those of all its queues together.
-    fn counters(&self) -> Counters;
 }

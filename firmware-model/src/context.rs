@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::clock::{Task, Time};
 use crate::ethernet::MacAddress;
 use crate::hook::{Gated, Kind, Step};
+use crate::ib::Counters;
 use crate::lab::{Output, Settings, Shared};
 use crate::memory::GuestMemory;
 use crate::pci::{ConfigSpace, Interrupt};
@@ -163,6 +164,11 @@ impl Context<'_> {
     #[inline]
     pub(crate) fn count_rdma(&mut self, bytes: usize) {
         self.lab.wire.count_rdma(self.node, bytes);
+    }
+
+    #[inline]
+    pub(crate) fn lasting_counters(&mut self) -> &mut Counters {
+        self.lab.wire.transport_counters(self.node)
     }
 
     pub fn congestion(&self) -> Congestion {

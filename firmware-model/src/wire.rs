@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::clock::Time;
 use crate::ethernet::{EthernetHeader, MacAddress};
 
-use crate::ib::{Route, Train, infiniband, roce};
+use crate::ib::{Counters, Route, Train, infiniband, roce};
 use crate::iwarp::Burst;
 
 #[derive(Clone)]
@@ -135,6 +135,7 @@ pub struct Traffic {
     pub overflows: u64,
     /// The payload that its card's queue pairs have sent and received, in loopback too.
     pub rdma_bytes: u64,
+    pub transport: Counters,
 }
 
 /// The name of [`Traffic::rdma_bytes`] among a card's counters.
@@ -226,6 +227,11 @@ impl Wire {
             .traffic
             .sent
             .add(frame.packets(), frame.wire_size());
+    }
+
+    #[inline]
+    pub fn transport_counters(&mut self, node: usize) -> &mut Counters {
+        &mut self.ports[node].traffic.transport
     }
 
     #[inline]

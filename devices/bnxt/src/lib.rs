@@ -17,7 +17,7 @@ use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Fault;
 use firmware_model::hook::Step;
 use firmware_model::ib::roce::RocePort;
-use firmware_model::ib::{self, Counters, Engine};
+use firmware_model::ib::{self, Engine};
 use firmware_model::pci::Identity;
 use firmware_model::subnet::PortEvent;
 use firmware_model::trace::Readings;
@@ -203,9 +203,5 @@ impl Card for NetXtreme {
             "MRW" => self.hca.roce.keys.inspect(number),
             _ => None,
         }
-    }
-
-    fn counters(&self) -> Counters {
-        self.hca.roce.counters.clone()
     }
 }

@@ -283,8 +283,4 @@ impl Card for ConnectX {
             _ => None,
         }
     }
-
-    fn counters(&self) -> Counters {
-        self.hca.all_counters()
-    }
 }

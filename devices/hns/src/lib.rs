@@ -16,7 +16,7 @@ use firmware_model::ethernet::{MacAddress, Port};
 use firmware_model::faults::Fault;
 use firmware_model::hook::Step;
 use firmware_model::ib::roce::RocePort;
-use firmware_model::ib::{self, Counters, Engine};
+use firmware_model::ib::{self, Engine};
 use firmware_model::pci::Identity;
 use firmware_model::subnet::PortEvent;
 use firmware_model::trace::Readings;
@@ -175,9 +175,5 @@ impl Card for Hns {
             "MPT" => self.hca.keys.inspect(number),
             _ => None,
         }
-    }
-
-    fn counters(&self) -> Counters {
-        self.hca.counters.clone()
     }
 }

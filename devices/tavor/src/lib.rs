@@ -199,8 +199,4 @@ impl Card for InfiniHost {
             _ => None,
         }
     }
-
-    fn counters(&self) -> Counters {
-        self.hca.counters.clone()
-    }
 }

@@ -19,7 +19,7 @@ use firmware_model::contract::Id;
 use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Fault;
 use firmware_model::hook::Step;
-use firmware_model::ib::{Counters, Posted};
+use firmware_model::ib::Posted;
 use firmware_model::iwarp::{Burst, Engine, Failure, Order};
 use firmware_model::pci::Identity;
 use firmware_model::subnet::PortEvent;
@@ -94,10 +94,7 @@ impl Card for X722 {
     }
 
     fn reset(&mut self) {
-        // i40e resets the card at shutdown, before the report is made.
-        let counters = self.counters();
         *self = Self::new(self.mac);
-        self.hca.statistics.counters = counters;
     }
 
     fn receive(&mut self, cx: &mut Context, frame: &Frame) {
@@ -175,9 +172,5 @@ impl Card for X722 {
             "STAG" => self.hca.stags.keys.inspect(number),
             _ => None,
         }
-    }
-
-    fn counters(&self) -> Counters {
-        self.hca.statistics.counters.clone()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Index;
 
+use crate::Context;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Counter {
     WriteRequests,
@@ -20,13 +22,15 @@ pub enum Counter {
 
 const COUNTERS: usize = Counter::BadQkeys as usize + 1;
 
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Copy, Default, Debug)]
 pub struct Counters([u64; COUNTERS]);
 
 impl Counters {
+    /// The lab counts it too, since a card forgets when its driver unloads or its guest stops.
     #[inline]
-    pub fn add(&mut self, counter: Counter) {
+    pub fn add(&mut self, cx: &mut Context, counter: Counter) {
         self.0[counter as usize] += 1;
+        cx.lasting_counters().0[counter as usize] += 1;
     }
 
     pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {

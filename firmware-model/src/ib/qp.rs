@@ -198,7 +198,7 @@ impl<A: Adapter> Active<'_, '_, A> {
     pub fn count(&mut self, counter: Counter) {
         self.adapter
             .counters(self.qp.attributes.counter_set)
-            .add(counter);
+            .add(self.cx, counter);
     }
 
     /// Management datagrams flow by themselves, so they are not counted.

@@ -7,6 +7,7 @@ use super::receiver::Receiver;
 use super::requests::Requests;
 use super::sender::{Content, Origin, Sender};
 use super::{Adapter, Event, Failure, Flow, Header, Job, Opcode, Order, Report, Source, Task};
+use crate::ib::Counter;
 use crate::keys::{Access, Claim};
 use crate::trace::{Reading, Readings, readings, text};
 use crate::{Context, clock};
@@ -131,6 +132,10 @@ pub(super) struct Active<'a, 'lab, A> {
 }
 
 impl<A: Adapter> Active<'_, '_, A> {
+    pub fn count(&mut self, counter: Counter) {
+        self.adapter.statistics().counters.add(self.cx, counter);
+    }
+
     #[inline]
     pub fn task(&self, job: Job) -> clock::Task {
         clock::Task::Connection(Task { qp: self.qp, job })

@@ -74,11 +74,10 @@ impl<A: Adapter> Active<'_, '_, A> {
         match placed {
             Err(failure) => self.fail(failure, source, &first()),
             Ok(()) if header.is_last() => {
-                let statistics = self.adapter.statistics();
-                statistics.received.add_message(opcode);
+                self.adapter.statistics().received.add_message(opcode);
                 match opcode {
-                    Opcode::RDMA_WRITE => statistics.counters.add(Counter::WriteRequests),
-                    Opcode::RDMA_READ_REQUEST => statistics.counters.add(Counter::ReadRequests),
+                    Opcode::RDMA_WRITE => self.count(Counter::WriteRequests),
+                    Opcode::RDMA_READ_REQUEST => self.count(Counter::ReadRequests),
                     _ => {}
                 }
             }
@@ -188,7 +187,7 @@ impl<A: Adapter> Active<'_, '_, A> {
         );
         placement.check_order(header, 0, placement.sent)?;
         let Some(request) = &placement.receive else {
-            self.adapter.statistics().counters.add(Counter::OutOfBuffer);
+            self.count(Counter::OutOfBuffer);
             return Err(Failure::NoBuffer);
         };
         if let Some(status) = request.failure {

@@ -90,16 +90,10 @@ impl<A: Adapter> Active<'_, '_, A> {
         match usize::try_from(known) {
             _ if size == 0 && !is_fin && known <= 0 => return,
             _ if size == 0 && !is_fin => return self.answer_probe(),
-            Err(_) => self
-                .adapter
-                .statistics()
-                .counters
-                .add(Counter::OutOfSequence),
-            Ok(known) if known >= size + usize::from(is_fin) || receiver.has_fin => self
-                .adapter
-                .statistics()
-                .counters
-                .add(Counter::DuplicateRequests),
+            Err(_) => self.count(Counter::OutOfSequence),
+            Ok(known) if known >= size + usize::from(is_fin) || receiver.has_fin => {
+                self.count(Counter::DuplicateRequests)
+            }
             Ok(known) if size - known > receiver.free() => {}
             Ok(known) => self.accept(burst.data, known, is_fin),
         }
@@ -108,8 +102,8 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     /// Two ends that disagree on their numbers would answer each other's ACKs for ever.
     fn answer_probe(&mut self) {
+        self.count(Counter::DuplicateRequests);
         let (now, receiver) = (self.cx.now(), &mut self.connection.receiver);
-        (self.adapter.statistics().counters).add(Counter::DuplicateRequests);
         if now >= receiver.quiet_until {
             receiver.quiet_until = now + QUIET_TIME;
             self.send_ack();

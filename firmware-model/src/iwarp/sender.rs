@@ -397,7 +397,8 @@ impl<A: Adapter> Active<'_, '_, A> {
             self.send_empty(old, Control::None);
             return self.restart_timeout();
         }
-        self.adapter.statistics().counters.add(Counter::AckTimeouts);
+        self.count(Counter::AckTimeouts);
+        let sender = &mut self.connection.sender;
         if sender.retries == 0 {
             sender.silent_since = now;
         }

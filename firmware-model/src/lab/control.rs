@@ -215,11 +215,9 @@ impl Lab {
             ("received_bytes", traffic.received.bytes),
             ("overflows", traffic.overflows),
         ];
-        let own = self.functions[node].iter().flat_map(|function| {
+        let own = self.functions[node].iter().flat_map(|_| {
             let payload = (RDMA_BYTES, traffic.rdma_bytes);
-            [payload]
-                .into_iter()
-                .chain(function.card.counters().named())
+            [payload].into_iter().chain(traffic.transport.named())
         });
         let timed = self.shared.timing.iter().flat_map(|it| it.counters(node));
         on_switch.into_iter().chain(own).chain(timed).collect()

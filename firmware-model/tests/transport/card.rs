@@ -276,8 +276,4 @@ impl Card for TestCard {
     fn inspect(&self, _: Id) -> Option<Readings> {
         None
     }
-
-    fn counters(&self) -> Counters {
-        self.queues.lock().unwrap().counters.clone()
-    }
 }
