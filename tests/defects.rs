@@ -48,6 +48,25 @@ mod slow {
     }
 
     #[test]
+    fn hns_reset_waits_for_an_ending_process_on_the_latest_kernel() {
+        let faults = repository("examples/faults/hns-reset-with-objects.yaml");
+        let outcome = Run::on("hip09")
+            .kernel(&matrix::kernel())
+            .share("tests/guest")
+            .option("--faults", faults)
+            .option("--append", "sysctl.kernel.hung_task_timeout_secs=20")
+            .option("--timeout", "200")
+            .command(["./provoke.py", "objects", "2000", "go"])
+            .finish();
+        if matrix::kernel() == "latest" {
+            let console = outcome.expect("guest-bug", 1).read("console-0.log");
+            assert!(console.contains("rdma_user_mmap_disassociate"));
+        } else {
+            outcome.expect("pass", 0);
+        }
+    }
+
+    #[test]
     fn bnxt_provider_makes_no_qp_on_the_latest_kernel() {
         let script = "timeout 5 ibv_rc_pingpong || true";
         let output = on_bcm57414().script(script).passes().output(0);

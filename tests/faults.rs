@@ -17,6 +17,13 @@ fn example(models: &str, name: &str) -> Outcome {
     run.checks(&format!("fault-cases.sh {name}"))
 }
 
+/// The report is written after the guests have stopped, and still counts what befell their cards.
+fn bad_wire(models: &str) {
+    let report = example(models, "bad-wire").report;
+    let counters = &report["guests"][0]["counters"];
+    assert!(counters["out_of_sequence"].as_u64() > Some(0), "{counters}");
+}
+
 fn surface(model: &str, driver: &str) -> Outcome {
     let faults = repository(&format!("tests/guest/{driver}-surface.yaml"));
     let run = Run::on(model)
@@ -76,12 +83,12 @@ mod slow {
 
     #[test]
     fn rc_survives_a_bad_wire() {
-        example("connectx5,connectx5", "bad-wire");
+        bad_wire("connectx5,connectx5");
     }
 
     #[test]
     fn rc_survives_a_bad_wire_to_soft_roce() {
-        example("connectx5,soft-roce", "bad-wire");
+        bad_wire("connectx5,soft-roce");
     }
 
     #[test]
@@ -154,9 +161,11 @@ mod slow {
         example("hip08", "hns-late-cq-overflow");
     }
 
-    #[test]
-    fn hns_recovers_from_a_reset_with_thousands_of_objects() {
-        example("hip09", "hns-reset-with-objects");
+    mod with_reset_during_exit {
+        #[test]
+        fn hns_recovers_from_a_reset_with_thousands_of_objects() {
+            super::example("hip09", "hns-reset-with-objects");
+        }
     }
 
     #[test]
@@ -235,7 +244,7 @@ mod slow {
 
     #[test]
     fn x722_survives_a_bad_wire() {
-        example("x722,x722", "bad-wire");
+        bad_wire("x722,x722");
     }
 
     #[test]

@@ -181,7 +181,10 @@ x722-split-fpdus() {
 
 bad-wire() {
   for server_node in 0 1; do
-    ! is_full || same ./verbs-check rc-send,rc-write,rc-read
+    # Soft-RoCE is never guest 0, so it makes the requests only when that one serves.
+    if is_full && { ((server_node)) || needs many_naks "long messages from guest 1"; }; then
+      same ./verbs-check rc-send,rc-write,rc-read
+    fi
     same ./verbs-check "$(runnable burst-{send,write,read} rc-fetch-add)"
   done
 }
