@@ -211,8 +211,11 @@ mod slow {
     /// Otherwise the answer to a SYN can overtake the driver's handler of that SYN.
     #[test]
     fn x722_changes_its_hash_only_once_the_ilq_is_armed_again() {
-        let script = "source ./harness.sh; pair rping -s -C 1 -- rping -c -a $VRNIC_ADDR -C 1";
-        let run = Run::on("x722").kernel(&matrix::kernel()).flag("--trace");
+        let script = "source ./harness.sh; pair rping -s -C 1 -- rping -c -a $VRNIC_PEER -C 1";
+        // In loopback, i40iw sends no SYN.
+        let run = Run::on("x722,x722")
+            .kernel(&matrix::kernel())
+            .flag("--trace");
         let trace = run
             .share("tests/guest")
             .script(script)
@@ -221,6 +224,7 @@ mod slow {
         let (mut unhandled_since, mut changes) = (None, 0);
         for line in trace.lines().skip(1) {
             let Record {
+                guest,
                 kind,
                 name,
                 fields,
@@ -229,6 +233,7 @@ mod slow {
             } = serde_json::from_str(line).unwrap();
             let is_ilq = |field| fields.get(field) == Some(&Reading::Number(1));
             match &*name {
+                _ if guest != 0 => {}
                 "REC" if is_ilq("cqn") => _ = unhandled_since.get_or_insert(nanoseconds),
                 "PFPE_CQARM" if is_ilq("value") => unhandled_since = None,
                 "MANAGE_QUAD_HASH_TABLE_ENTRY" if kind == Kind::Command => {

@@ -40,7 +40,17 @@ fn kill_and_restart(config: &str, flags: &[&str]) {
         guest.wait_for("vrnic: exit status 0");
     }
     let (status, report) = lab.stop();
-    assert_eq!((status, &report["gaps"]), (Some(0), &json!([])));
+    assert_eq!(report["gaps"], json!([]));
+    if flags == ["iommu"] && matrix::model() == "x722" && matrix::kernel() == "5.10" {
+        // i40iw unmaps a region before it takes the key from the card.
+        assert_eq!(report["verdict"], "contract-violation");
+        for violation in report["violations"].as_array().unwrap() {
+            assert_eq!(violation["check"], "unmap-in-use");
+            assert!(violation["object"].as_str().unwrap().starts_with("STAG"));
+        }
+    } else {
+        assert_eq!(status, Some(0));
+    }
 }
 
 #[test]
