@@ -14,7 +14,7 @@ use firmware_model::contract::Id;
 use firmware_model::ethernet::MacAddress;
 use firmware_model::faults::Fault;
 use firmware_model::hook::Step;
-use firmware_model::ib::{self, Counters, Engine};
+use firmware_model::ib::{self, Engine};
 use firmware_model::pci::Identity;
 use firmware_model::subnet::{self, PortEvent};
 use firmware_model::table::Table;
@@ -66,8 +66,6 @@ struct Hca {
     multicast: MulticastTable,
     /// The numbers that CONF_SPECIAL_QP gave QP0 and QP1.
     special_qps: [Option<u32>; 2],
-    /// This family has no command to read them.
-    counters: Counters,
 }
 
 impl Hca {
@@ -81,7 +79,6 @@ impl Hca {
             srqs: Table::new(0..1 << LOG_SRQS),
             multicast: MulticastTable::default(),
             special_qps: [None; 2],
-            counters: Counters::default(),
         }
     }
 }

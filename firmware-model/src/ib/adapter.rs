@@ -18,7 +18,11 @@ pub trait Adapter {
     fn members(&self, _group: Gid) -> Vec<u32> {
         Vec::new()
     }
-    fn counters(&mut self, set: u8) -> &mut Counters;
+    /// `None` if the driver cannot read any.
+    #[inline]
+    fn counters(&mut self, _set: u8) -> Option<&mut Counters> {
+        None
+    }
     /// Takes the next request from a QP's send queue.
     fn next_send(&mut self, cx: &mut Context, qp: u32) -> Option<SendRequest>;
     /// Takes the next request from a QP's own receive queue, or from a shared one.

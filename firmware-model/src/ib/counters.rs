@@ -25,14 +25,19 @@ const COUNTERS: usize = Counter::BadQkeys as usize + 1;
 #[derive(Clone, Copy, Default, Debug)]
 pub struct Counters([u64; COUNTERS]);
 
-impl Counters {
-    /// The lab counts it too, since a card forgets when its driver unloads or its guest stops.
+impl Counter {
+    /// Counts in the card's set, if it has one, and in the lab's. A card forgets its own when its
+    /// driver unloads or its guest stops.
     #[inline]
-    pub fn add(&mut self, cx: &mut Context, counter: Counter) {
-        self.0[counter as usize] += 1;
-        cx.lasting_counters().0[counter as usize] += 1;
+    pub fn increment(self, cx: &mut Context, own: Option<&mut Counters>) {
+        cx.lasting_counters().0[self as usize] += 1;
+        if let Some(own) = own {
+            own.0[self as usize] += 1;
+        }
     }
+}
 
+impl Counters {
     pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
         let names: [_; COUNTERS] = [
             "write_requests",

@@ -66,7 +66,7 @@ impl Engine {
         if !own.is_dc_target() || found.state != State::ReadyToReceive {
             return None;
         } else if connection.access_key != own.access_key {
-            adapter.counters(own.counter_set).add(cx, Counter::BadQkeys);
+            Counter::BadQkeys.increment(cx, adapter.counters(own.counter_set));
             cx.misuse(format_args!(
                 "DCT {target:#x} drops a request with a wrong access key"
             ));

@@ -196,9 +196,8 @@ impl<A: Adapter> Active<'_, '_, A> {
 
     #[inline]
     pub fn count(&mut self, counter: Counter) {
-        self.adapter
-            .counters(self.qp.attributes.counter_set)
-            .add(self.cx, counter);
+        let own = self.adapter.counters(self.qp.attributes.counter_set);
+        counter.increment(self.cx, own);
     }
 
     /// Management datagrams flow by themselves, so they are not counted.

@@ -133,7 +133,7 @@ pub(super) struct Active<'a, 'lab, A> {
 
 impl<A: Adapter> Active<'_, '_, A> {
     pub fn count(&mut self, counter: Counter) {
-        self.adapter.statistics().counters.add(self.cx, counter);
+        counter.increment(self.cx, None);
     }
 
     #[inline]

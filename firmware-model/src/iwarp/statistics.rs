@@ -1,7 +1,6 @@
 //! What a card counts of its connections.
 
 use super::{Burst, Opcode};
-use crate::ib::Counters;
 use crate::wire::Tally;
 
 /// Those of one direction.
@@ -40,6 +39,4 @@ pub struct Statistics {
     pub sent: Totals,
     pub received: Totals,
     pub retransmitted_segments: u64,
-    /// Those of InfiniBand's that have a meaning here.
-    pub counters: Counters,
 }

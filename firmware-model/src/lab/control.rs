@@ -215,12 +215,13 @@ impl Lab {
             ("received_bytes", traffic.received.bytes),
             ("overflows", traffic.overflows),
         ];
-        let own = self.functions[node].iter().flat_map(|_| {
-            let payload = (RDMA_BYTES, traffic.rdma_bytes);
-            [payload].into_iter().chain(traffic.transport.named())
-        });
-        let timed = self.shared.timing.iter().flat_map(|it| it.counters(node));
-        on_switch.into_iter().chain(own).chain(timed).collect()
+        let mut counters = on_switch.to_vec();
+        if self.functions[node].is_some() {
+            counters.push((RDMA_BYTES, traffic.rdma_bytes));
+            counters.extend(traffic.transport.named());
+        }
+        counters.extend(self.shared.timing.iter().flat_map(|it| it.counters(node)));
+        counters
     }
 
     pub fn timeline(&self) -> Vec<Moment> {

@@ -67,8 +67,8 @@ impl Adapter for Queues {
         Some(&mut self.port)
     }
 
-    fn counters(&mut self, _: u8) -> &mut Counters {
-        &mut self.counters
+    fn counters(&mut self, _: u8) -> Option<&mut Counters> {
+        Some(&mut self.counters)
     }
 
     fn next_send(&mut self, _: &mut Context, _: u32) -> Option<SendRequest> {

@@ -76,8 +76,8 @@ impl Adapter for Hca {
     }
 
     #[inline]
-    fn counters(&mut self, _: u8) -> &mut Counters {
-        &mut self.roce.counters
+    fn counters(&mut self, _: u8) -> Option<&mut Counters> {
+        Some(&mut self.roce.counters)
     }
 
     #[inline]

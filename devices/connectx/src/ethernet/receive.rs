@@ -172,7 +172,7 @@ impl Hca {
                 .and_then(|entry| self.fill_receive(cx, rqn, Ok(entry)))
                 .is_none()
             {
-                self.counters(counter_set).add(cx, Counter::OutOfBuffer);
+                Counter::OutOfBuffer.increment(cx, self.counters(counter_set));
             }
         }
     }

@@ -183,10 +183,9 @@ impl Adapter for Hca {
     }
 
     #[inline]
-    fn counters(&mut self, set: u8) -> &mut Counters {
-        self.counter_sets
-            .get_mut(set.into())
-            .unwrap_or(&mut self.unassigned_counters)
+    fn counters(&mut self, set: u8) -> Option<&mut Counters> {
+        let assigned = self.counter_sets.get_mut(set.into());
+        assigned.or(Some(&mut self.unassigned_counters))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use firmware_model::Context;
 use firmware_model::ib::roce::{Encapsulation, RocePort};
 use firmware_model::ib::{
-    self, Adapter, Counters, Extra, QpEvent, ReceiveRequest, Received, Route, SendRequest, Status,
+    self, Adapter, Extra, QpEvent, ReceiveRequest, Received, Route, SendRequest, Status,
 };
 use firmware_model::keys::{Keys, total_length};
 use firmware_model::memory::{DmaError, GuestMemory};
@@ -77,11 +77,6 @@ impl Adapter for Hca {
     #[inline]
     fn roce_port(&mut self) -> Option<&mut RocePort> {
         Some(&mut self.port)
-    }
-
-    #[inline]
-    fn counters(&mut self, _: u8) -> &mut Counters {
-        &mut self.counters
     }
 
     #[inline]

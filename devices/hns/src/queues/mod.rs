@@ -10,7 +10,6 @@ mod srq;
 mod wqe;
 
 use firmware_model::ethernet::{MacAddress, Port};
-use firmware_model::ib::Counters;
 use firmware_model::ib::roce::RocePort;
 use firmware_model::keys::Keys;
 use firmware_model::table::Table;
@@ -37,7 +36,6 @@ pub struct Hca {
     srqs: Table<srq::Srq>,
     pub keys: Keys,
     mpts: FxHashMap<u32, Mpt>,
-    pub counters: Counters,
     pub completions: u64,
 }
 
@@ -57,7 +55,6 @@ impl Hca {
             srqs: Table::new(0..1 << LOG_SRQS),
             keys: Keys::new(0..1 << LOG_KEYS),
             mpts: FxHashMap::default(),
-            counters: Counters::default(),
             completions: 0,
         }
     }

@@ -2,7 +2,7 @@
 
 use firmware_model::Context;
 use firmware_model::ib::{
-    self, Adapter, Counters, Extra, Gid, QpEvent, ReceiveRequest, Received, Route, SendRequest,
+    self, Adapter, Extra, Gid, QpEvent, ReceiveRequest, Received, Route, SendRequest,
 };
 use firmware_model::keys::{Keys, total_length};
 
@@ -44,11 +44,6 @@ impl Adapter for Hca {
 
     fn members(&self, group: Gid) -> Vec<u32> {
         self.multicast.members(group)
-    }
-
-    #[inline]
-    fn counters(&mut self, _: u8) -> &mut Counters {
-        &mut self.counters
     }
 
     #[inline]
