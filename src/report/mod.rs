@@ -329,15 +329,17 @@ impl Report {
             1 => TestCaseStatus::non_success(NonSuccessKind::Failure),
             _ => TestCaseStatus::non_success(NonSuccessKind::Error),
         };
+        // The crate strips terminal escapes, and with an unfinished one all the text after it.
+        let defused = |text: String| text.replace('\u{1b}', "\u{241b}");
         let problems: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
         status
             .set_type(self.verdict.to_string())
             .set_message(self.verdict.to_string())
-            .set_description(problems.join("\n"));
+            .set_description(defused(problems.join("\n")));
 
         let name = match self.command.as_slice() {
             [] => "lab".to_owned(),
-            words => words.join(" "),
+            words => defused(words.join(" ")),
         };
         let models: Vec<_> = self.guests.iter().map(|guest| guest.model).collect();
         let mut case = TestCase::new(name, status);
@@ -364,7 +366,7 @@ mod tests {
         let mut report = Report::incomplete(&lab, &["echo".into(), "<&\u{1}>".into()]);
         report
             .problems
-            .push(Problem::in_lab(Verdict::Failed, "\u{ffff}]]>"));
+            .push(Problem::in_lab(Verdict::Failed, "\u{1b}]\u{ffff}]]>"));
         report.add_findings(Findings {
             gaps: vec![server::Gap {
                 node: 0,
@@ -389,6 +391,6 @@ mod tests {
     fn junit_keeps_text_as_text() {
         let xml = failed_with_gap("OTHER").junit().unwrap();
         assert!(xml.contains(r#"name="echo &lt;&amp;&gt;""#), "{xml}");
-        assert!(xml.contains("\u{fffd}]]&gt;</error>"), "{xml}");
+        assert!(xml.contains("␛]\u{fffd}]]&gt;</error>"), "{xml}");
     }
 }
