@@ -41,8 +41,8 @@ fn kill_and_restart(config: &str, flags: &[&str]) {
     }
     let (status, report) = lab.stop();
     assert_eq!(report["gaps"], json!([]));
-    if flags == ["iommu"] && matrix::model() == "x722" && matrix::kernel() == "5.10" {
-        // i40iw unmaps a region before it takes the key from the card.
+    if flags == ["iommu"] && matrix::lacks_here("safe_unmap") {
+        assert_eq!(status, Some(1));
         assert_eq!(report["verdict"], "contract-violation");
         for violation in report["violations"].as_array().unwrap() {
             assert_eq!(violation["check"], "unmap-in-use");

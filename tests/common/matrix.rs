@@ -34,6 +34,11 @@ pub fn lacks(model: &str, feature: &str) -> bool {
     })
 }
 
+/// As [`lacks`], for this test's model on this test's kernel.
+pub fn lacks_here(feature: &str) -> bool {
+    lacks(&model(), feature) || lacks(&format!("{}@{}", model(), kernel()), feature)
+}
+
 impl Run {
     /// One guest, unless [`Self::guests`] asks for more.
     pub fn in_matrix() -> Self {
