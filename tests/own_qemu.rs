@@ -58,11 +58,18 @@ fn noise_over_one_cards_registers_leaves_the_other_guests_alone() {
     let lab = Lab::serve(&vec![matrix::model(); 3], &[]);
     let pair = lab.boot_steady_pair("0");
     let model: Model = matrix::model().parse().unwrap();
-    let registers = model.card(Default::default()).unwrap().identity().registers;
+    let card = model.card(Default::default()).unwrap().identity();
+    let (bar, first) = (card.msix.bar, card.msix.table_offset);
+    let table = format!(
+        "{bar}:{first}:{}",
+        first + 16 * u32::from(card.msix.vectors)
+    );
     let place = |it: &Named| format!("{}:{}:{}", it.bar, it.offsets.start, it.offsets.end);
-    let places = Vec::from_iter(registers.named.iter().map(place)).join(",");
+    let places = Vec::from_iter(card.registers.named.iter().map(place));
+    let mut command = vec!["./noise.py", &table];
+    command.extend(places.iter().map(String::as_str));
 
-    let noisy = lab.boot("guest.sh", 2, &lab.attachments[2], &["./noise.py", &places]);
+    let noisy = lab.boot("guest.sh", 2, &lab.attachments[2], &command);
     // Its own kernel has every right to complain.
     noisy.wait_through_bugs("noise: done");
     pair.iter().for_each(Process::catch_up);

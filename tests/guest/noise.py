@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""noise.py BAR:FIRST:END,...: writes noise over the card's BARs, under its live driver.
+"""noise.py TABLE REGISTER...: writes noise over the card's BARs, under its live driver.
 
-Half of it goes to the given registers, which random places would seldom hit.
+Each argument is BAR:FIRST:END, and TABLE is that of MSI-X. Half of the noise goes to the
+registers, which random places would seldom hit.
 """
 
 import mmap
@@ -22,7 +23,7 @@ def map_bars():
 
 random.seed(1)
 bars = dict(map_bars())
-places = [tuple(map(int, place.split(":"))) for place in sys.argv[1].split(",")]
+table, *places = [tuple(map(int, place.split(":"))) for place in sys.argv[1:]]
 named = [place for place in places if place[0] in bars]
 whole = [(bar, 0, len(memory)) for bar, memory in bars.items()]
 for _ in range(WRITES):
@@ -30,7 +31,9 @@ for _ in range(WRITES):
     words = bars[bar].cast(random.choice("IIIQQHB"))
     index = random.randrange(first, end) // words.itemsize % len(words)
     bits = 8 * words.itemsize
-    words[index] = random.getrandbits(bits) >> random.choice(
-        [0, 0, bits // 2, bits - 4]
-    )
+    noise = random.getrandbits(bits) >> random.choice([0, 0, bits // 2, bits - 4])
+    # QEMU keeps the table. It refuses a narrow write there, which is a bus error on arm64.
+    is_in_table = bar == table[0] and index * words.itemsize in range(*table[1:])
+    if bits >= 32 or not is_in_table:
+        words[index] = noise
 print("noise: done")
