@@ -1,10 +1,12 @@
 //! Times whole runs, from the command line to the verdict.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use crate::usage::Usage;
 use crate::{Figure, Subject};
 
 /// With no `guests`, it boots one that has no card.
@@ -19,18 +21,27 @@ pub fn measure(subject: &Subject, guests: usize) -> Result<Vec<Figure>> {
 
     let mut command = if guests == 0 {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &bare]);
+        shell.args(["-c", &bare]).stdin(Stdio::null());
         shell
     } else {
         let mut run = subject.vrnic();
         run.arg("run").args(subject.choices());
-        run.args([&format!("--guests={guests}"), "--", "true"]);
+        run.args([&format!("--guests={guests}"), "--", "echo", "up"]);
         run
     };
-    let sample = |_| {
-        let started = Instant::now();
-        ensure!(command.output()?.status.success(), "{command:?} failed");
-        Ok(Figure::from(started.elapsed().as_secs_f64()))
-    };
-    (0..subject.repeats).map(sample).collect()
+    (0..subject.repeats).map(|_| sample(&mut command)).collect()
+}
+
+/// It notes the server's memory whenever a guest prints a line, and keeps the most.
+fn sample(command: &mut Command) -> Result<Figure> {
+    let started = Instant::now();
+    let mut process = command.stdout(Stdio::piped()).spawn()?;
+    let lines = BufReader::new(process.stdout.take().context("no pipe")?).split(b'\n');
+    let readings = lines.filter_map(|_| Usage::of(process.id()));
+    let server_bytes = readings.map(|it| it.bytes).fold(0.0, f64::max);
+    ensure!(process.wait()?.success(), "{command:?} failed");
+    Ok(Figure {
+        server_bytes,
+        ..Figure::from(started.elapsed().as_secs_f64())
+    })
 }

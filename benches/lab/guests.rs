@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::common::checks::toolbox;
 use crate::rows::{Program, Row, Setup, Unit};
+use crate::usage::Usage;
 use crate::{Figure, Subject};
 
 const LIBRARY: &str = include_str!("guest.sh");
@@ -26,8 +27,7 @@ const TWO_LABS: &str = r#"ip link add wire up type bridge
 struct Line {
     text: String,
     seen: Instant,
-    server_seconds: f64,
-    server_bytes: f64,
+    server: Usage,
 }
 
 /// Gives the samples of each row. The rows share one lab.
@@ -130,6 +130,7 @@ fn guests_of(setup: Setup) -> usize {
 
 fn run(subject: &Subject, setup: Setup, script: &str) -> Result<Vec<Line>> {
     let (tools, scratch) = (toolbox(subject.model.name()), tempfile::tempdir()?);
+    fs::write(tools.path().join("tcp.py"), include_str!("tcp.py"))?;
     let mut process = process(subject, setup, scratch.path())?
         .args(["--timeout=3600", "--share"])
         .arg(tools.path())
@@ -142,30 +143,15 @@ fn run(subject: &Subject, setup: Setup, script: &str) -> Result<Vec<Line>> {
         let (line, seen) = (line?, Instant::now());
         output = output + &line + "\n";
         if let Some(text) = line.strip_prefix(client) {
-            let (server_seconds, server_bytes) = usage(process.id()).unwrap_or_default();
             lines.push(Line {
                 text: text.into(),
                 seen,
-                server_seconds,
-                server_bytes,
+                server: Usage::of(process.id()).unwrap_or_default(),
             });
         }
     }
     ensure!(process.wait()?.success(), "{output}the guests failed");
     Ok(lines)
-}
-
-/// The CPU time of a process's threads, and its memory beside the guests'.
-fn usage(process: u32) -> Option<(f64, f64)> {
-    let first_number = |text: &str| text.split_whitespace().next()?.parse::<f64>().ok();
-    let threads = fs::read_dir(format!("/proc/{process}/task"))
-        .ok()?
-        .flatten();
-    let times = threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
-    let nanoseconds: f64 = times.filter_map(|text| first_number(&text)).sum();
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = first_number(status.split_once("RssAnon:")?.1)?;
-    Some((nanoseconds / 1e9, kib * 1024.0))
 }
 
 /// Figures come from the guest's clock, which an emulated machine may calibrate wrongly.
@@ -189,17 +175,17 @@ fn read_sample(row: &Row, start: &Line, end: &Line) -> Result<Figure> {
     // That is what perftest prints when the host preempts its calibration.
     ensure!(seconds.is_normal(), "the result is zero or infinite");
     let elapsed = (end.seen - start.seen).as_secs_f64();
-    let server_load = (end.server_seconds - start.server_seconds) / elapsed;
+    let server_load = (end.server.seconds - start.server.seconds) / elapsed;
     let value = match row.unit {
         Unit::Load => server_load,
-        Unit::Memory => end.server_bytes / guests_of(row.setup) as f64,
+        Unit::Memory => end.server.bytes / guests_of(row.setup) as f64,
         _ if row.setup == Setup::Lockstep => elapsed / count,
         _ => seconds,
     };
     Ok(Figure {
         value,
         server_load,
-        server_bytes: end.server_bytes,
+        server_bytes: end.server.bytes,
         ..Figure::default()
     })
 }

@@ -12,6 +12,7 @@ mod revision;
 mod rows;
 mod table;
 mod targets;
+mod usage;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -49,7 +49,7 @@ pub enum Program {
     Mlx5(&'static str),
     /// A line for guest.sh.
     Shell(String),
-    /// The whole of `vrnic run -- true` with this many guests, or with 0 a guest that has no card.
+    /// The whole of `vrnic run -- echo` with this many guests, or with 0 a guest that has no card.
     Boot(usize),
     /// A tape of small writes in lists.
     Alone,
@@ -200,6 +200,11 @@ fn set_up() -> Vec<Row> {
     let mut rows = Vec::from([4 * KIB, 6 * MIB, 60 * MIB].map(region));
     rows.extend([100, 1000].map(among));
     rows.push(checked("connection", Unit::Time, "connections"));
+    // These have a process for each sample, whose QPs end with it.
+    rows.extend([100, 1000].map(|count| {
+        let line = format!("checker sample/crowd/alive={count}");
+        shell(format!("a new QP among {count}"), Unit::Time, line).on(Fits::Cards)
+    }));
     for count in CROWDS {
         let words = format!("crowd/alive={count}");
         let growth = checked(format!("a new QP, up to {count}"), Unit::Time, words);
@@ -285,16 +290,16 @@ fn other_labs() -> Vec<Row> {
     };
     let boot = |name: &str, guests| {
         let name = format!("boot to verdict, {name}");
-        Row::new(name, Unit::Time, Program::Boot(guests)).on(Fits::FirstCard)
+        Row::new(name, Unit::Time, Program::Boot(guests)).on(Fits::Cards)
     };
     rows.extend([
         busy("event-driven RC write in one pair"),
         busy("event-driven RC write in each of two pairs").within(Setup::Guests(4)),
         idle("load", Unit::Load),
         idle("memory for each", Unit::Memory),
-        boot("one guest with no card", 0),
+        boot("one guest with no card", 0).on(Fits::FirstCard),
         boot("1 guest", 1),
-        boot("2 guests", 2),
+        boot("2 guests", 2).on(Fits::FirstCard),
         boot("10 guests", MANY_GUESTS),
     ]);
     rows

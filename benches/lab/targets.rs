@@ -100,11 +100,15 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
     let memory = idle("memory for each").map(|it| it / MIB as f64);
     add("Idle server, MiB for each card", AtMost(10.0), memory);
 
-    let bytes = own(&qps(10_000)).zip(own(&qps(1000)));
-    let bytes = bytes.map(|(many, few)| many.server_bytes / few.server_bytes);
+    let bytes = |many: &str, few: &str| Some(own(many)?.server_bytes / own(few)?.server_bytes);
+    let few_qps = ratio("a new QP among 1000", "a new QP among 100");
     for (name, growth) in [
-        ("QPs, time", tenfold(ratio(&qps(10_000), &qps(1000)))),
-        ("QPs, memory", bytes),
+        ("QPs from 100, time", tenfold(few_qps)),
+        (
+            "QPs from 1,000, time",
+            tenfold(ratio(&qps(10_000), &qps(1000))),
+        ),
+        ("QPs from 1,000, memory", bytes(&qps(10_000), &qps(1000))),
         (
             "regions, time",
             tenfold(ratio(&regions(1000), &regions(100))),
@@ -114,6 +118,10 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
             ratio("registration, 60 MiB", "registration, 6 MiB"),
         ),
         ("guests, time", ratio(&boot("10 guests"), &boot("1 guest"))),
+        (
+            "guests, memory",
+            bytes(&boot("10 guests"), &boot("1 guest")),
+        ),
     ] {
         add(&format!("Ten times the {name}"), AtMost(12.0), growth);
     }
