@@ -1,6 +1,6 @@
 //! The command line, its errors, and what a command finds in its guest.
 
-mod common;
+pub mod common;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};

@@ -1,6 +1,6 @@
 //! Fault files, `vrnic ctl` and `vrnic trace`, as a user meets them.
 
-mod common;
+pub mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

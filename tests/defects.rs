@@ -1,7 +1,7 @@
 //! Defects of stock drivers and providers, which the cards' pages describe. Each test fails once its
 //! defect is mended.
 
-mod common;
+pub mod common;
 
 /// Only `./dev test --full` runs these.
 mod slow {

@@ -1,6 +1,6 @@
 //! vrnic among other tools: launchers, other labs, and machines with no network.
 
-mod common;
+pub mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

@@ -1,7 +1,7 @@
 //! Three generations of InfiniBand cards on two switches, under OpenSM and the built-in manager.
 //! The lab files name the models, so of the matrix only the kernel and the depth apply.
 
-mod common;
+pub mod common;
 
 use std::fs;
 

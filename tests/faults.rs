@@ -1,6 +1,6 @@
 //! Drivers meet faults, and react as their source says they should.
 
-mod common;
+pub mod common;
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! What goes wrong on a host gives a clear message and no false pass, and leaves what was written readable.
 
-mod common;
+pub mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

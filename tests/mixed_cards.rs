@@ -1,6 +1,6 @@
 //! Cards of different families on one wire.
 
-mod common;
+pub mod common;
 
 use common::capture::{assert_well_formed, values};
 use common::{Run, matrix};

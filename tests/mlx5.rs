@@ -1,6 +1,6 @@
 //! What only mlx5 can do, and programs that drive it in their own way.
 
-mod common;
+pub mod common;
 
 use common::{Outcome, Run, matrix};
 use serde_json::Value;

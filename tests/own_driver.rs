@@ -1,6 +1,6 @@
 //! What a driver's developer does: boots their own code, sweeps it, and stops it for a debugger.
 
-mod common;
+pub mod common;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;

@@ -1,6 +1,6 @@
 //! `vrnic serve`, with QEMUs that the scripts in qemu-configs/ start.
 
-mod common;
+pub mod common;
 
 use common::matrix;
 use common::served::{Lab, Process, ROUND};

@@ -1,6 +1,6 @@
 //! rdma-core's own test suite, against the results that are checked in.
 
-mod common;
+pub mod common;
 
 use std::{fs, thread};
 

@@ -1,6 +1,6 @@
 //! A card comes back from whatever its guest does to it.
 
-mod common;
+pub mod common;
 
 use common::Run;
 

@@ -1,15 +1,16 @@
 //! One server outlives many guests, and its memory and descriptors stay flat. `./dev soak` runs these.
 
-mod common;
+pub mod common;
 
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use common::served::{Lab, Process, ROUND};
+use common::usage::Usage;
 use serde_json::json;
 
 /// Once each card has had two lives, the heap may grow by this much.
-const SLACK_KIB: u64 = 1024;
+const SLACK_BYTES: f64 = 1024.0 * 1024.0;
 
 #[test]
 #[ignore = "it takes half an hour"]
@@ -50,7 +51,7 @@ fn soak(models: &[&str]) {
             drop(guest);
             lab.server.wait_for(&format!("guest {node}: disconnected"));
         }
-        samples.push(Usage::of(&lab.server));
+        samples.push(Held::by(&lab.server));
         println!(
             "soak: {:?} after {} s",
             samples.last().unwrap(),
@@ -62,9 +63,9 @@ fn soak(models: &[&str]) {
         guest.wait_for(ROUND);
     }
     let settled = &samples[1];
-    let is_flat = |it: &Usage| {
+    let is_flat = |it: &Held| {
         (it.descriptors, it.guest_maps) == (settled.descriptors, settled.guest_maps)
-            && it.heap_kib <= settled.heap_kib + SLACK_KIB
+            && it.heap_bytes <= settled.heap_bytes + SLACK_BYTES
     };
     assert!(samples[1..].iter().all(is_flat), "{samples:#?}");
     let (status, report) = lab.stop();
@@ -72,19 +73,19 @@ fn soak(models: &[&str]) {
 }
 
 #[derive(Debug)]
-struct Usage {
-    heap_kib: u64,
+struct Held {
+    heap_bytes: f64,
     descriptors: usize,
     guest_maps: usize,
 }
 
-impl Usage {
-    fn of(server: &Process) -> Self {
-        let path = |name| format!("/proc/{}/{name}", server.child.id());
-        let [status, maps] = ["status", "maps"].map(|name| fs::read_to_string(path(name)).unwrap());
-        let mut words = status.split_whitespace().skip_while(|&it| it != "RssAnon:");
+impl Held {
+    fn by(server: &Process) -> Self {
+        let process = server.child.id();
+        let path = |name| format!("/proc/{process}/{name}");
+        let maps = fs::read_to_string(path("maps")).unwrap();
         Self {
-            heap_kib: words.nth(1).unwrap().parse().unwrap(),
+            heap_bytes: Usage::of(process).unwrap().bytes,
             descriptors: fs::read_dir(path("fd")).unwrap().count(),
             guest_maps: maps.matches("/memfd:").count(),
         }

@@ -1,7 +1,7 @@
 //! Cards that take time. In lock-step a guest's clock counts instructions, so its figures do not
 //! depend on the host.
 
-mod common;
+pub mod common;
 
 use common::{Outcome, Run};
 

@@ -1,6 +1,6 @@
 //! Stock drivers move data through a card. The scripts in tests/guest/ name each check.
 
-mod common;
+pub mod common;
 
 use common::{Run, matrix};
 
@@ -159,7 +159,7 @@ mod with_roce {
     fn every_kind_of_gid_carries_data_that_tshark_decodes() {
         // Sends, writes with immediate, reads and their responses, and acknowledgements.
         let reliable = [0, 1, 2, 4, 6, 7, 9, 11, 12, 13, 14, 15, 16, 17];
-        let if_it_has = |feature, opcodes| match matrix::lacks(&matrix::model(), feature) {
+        let if_it_has = |feature, opcodes| match matrix::lacks_here(feature) {
             true => &[][..],
             false => opcodes,
         };

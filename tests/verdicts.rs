@@ -1,6 +1,6 @@
 //! Real guests earn each verdict. Most use Soft-RoCE, so that only the testbed is under test.
 
-mod common;
+pub mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::usage::Usage;
+use crate::common::usage::Usage;
 use crate::{Figure, Subject};
 
 /// With no `guests`, it boots one that has no card.

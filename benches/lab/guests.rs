@@ -9,8 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::common::checks::toolbox;
+use crate::common::usage::Usage;
 use crate::rows::{Program, Row, Setup, Unit};
-use crate::usage::Usage;
 use crate::{Figure, Subject};
 
 const LIBRARY: &str = include_str!("guest.sh");

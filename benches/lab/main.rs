@@ -4,7 +4,7 @@
 mod alone;
 mod boot;
 #[path = "../../tests/common/mod.rs"]
-mod common;
+pub mod common;
 mod guests;
 mod memcpy;
 mod plot;
@@ -12,7 +12,6 @@ mod revision;
 mod rows;
 mod table;
 mod targets;
-mod usage;
 
 use std::fs;
 use std::path::{Path, PathBuf};

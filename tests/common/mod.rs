@@ -1,16 +1,15 @@
-//! Calls `vrnic run` and reads its report.
+//! Calls `vrnic run` and reads its report. Each test program uses only a part of this, so it says `pub mod common`.
 //!
 //! ```ignore
 //! let outcome = Run::on("connectx5").guests(2).script("ping -c1 $VRNIC_PEER").passes();
 //! assert!(outcome.output(1).contains("1 received"));
 //! ```
 
-#![allow(dead_code)] // Each test file uses its own part of this.
-
 pub mod capture;
 pub mod checks;
 pub mod matrix;
 pub mod served;
+pub mod usage;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;

@@ -1,7 +1,7 @@
 //! No guest, packet or file may panic or hang vrnic. docs/testing.md says how to fuzz for longer.
 
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 
 /// Makes a test of each card, which calls `fuzz` with its model.
 macro_rules! for_each_card {

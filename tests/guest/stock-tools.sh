@@ -59,9 +59,8 @@ else
 fi
 if is_full; then
   check "ib_write_bw, both ways on 4 queue pairs" perftest ib_write_bw --bidirectional --qp 4
-  # On iWARP ib_send_bw has credits. Once they run out, it sleeps on a CQ that has nothing to come.
-  if is_iwarp; then verb='read'; else verb=send; fi
-  check "ib_${verb}_bw with events" measures "ib_${verb}_bw" --events
+  check "ib_read_bw with events" measures ib_read_bw --events
+  needs send_bw_events "ib_send_bw with events" && check "ib_send_bw with events" measures ib_send_bw --events
   needs ud "ib_send_lat, UD" && check "ib_send_lat, UD" measures ib_send_lat --connection UD
   needs uc "ib_send_lat, UC" && check "ib_send_lat, UC" measures ib_send_lat --connection UC
   needs xrc "ib_send_lat, XRC" && check "ib_send_lat, XRC" measures ib_send_lat --connection XRC

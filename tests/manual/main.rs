@@ -1,7 +1,7 @@
 //! The manual is true: its links lead somewhere, its files load and its commands work.
 
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 mod features;
 mod pages;
 
