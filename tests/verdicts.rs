@@ -180,3 +180,12 @@ fn qemus_of(outcome: &Outcome) -> usize {
         .filter(|command_line| command_line.contains(folder.to_str().unwrap()))
         .count()
 }
+
+#[test]
+fn an_emulated_guest_is_told_the_rate_of_its_clock() {
+    let run = Run::on("soft-roce").option("--accel", "tcg");
+    let console = run.command(["true"]).passes().console(0);
+    assert!(console.contains(" tsc_early_khz="));
+    // Linux says this only if the HPET agrees to within 1%.
+    assert!(console.contains("Refined TSC clocksource calibration"));
+}

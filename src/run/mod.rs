@@ -1,6 +1,7 @@
 //! `vrnic run`: boots a lab's guests, runs a command in them, and gives a verdict.
 
 pub mod accelerator;
+mod clock;
 mod debugger;
 pub mod kernel_log;
 mod monitor;
@@ -27,7 +28,6 @@ pub use self::parts::Parts;
 use self::parts::Unfit;
 use self::supervisor::{Action, Supervisor};
 use self::vm::{Launch, Vm};
-use crate::architecture::Architecture;
 use crate::evidence::{Evidence, LogKind, Recordings};
 use crate::guest::{Input, Settings};
 use crate::host::{Interrupted, Interrupts};
@@ -240,19 +240,17 @@ impl Testbed<'_> {
         fs::write(&initramfs, settings.initramfs(images)?)
             .with_context(|| format!("cannot write {}", initramfs.display()))?;
 
-        // Calibrating that timer takes seconds in lock-step, and one vCPU does as well with the HPET.
-        let skips_local_timer = nodes[0].tether.is_some()
-            && guest.vcpus() == 1
-            && images.architecture == Architecture::X86_64;
+        let (accelerator, is_in_lockstep) = (self.parts.accelerator, nodes[0].tether.is_some());
+        let clock = clock::kernel_argument(guest, images.architecture, accelerator, is_in_lockstep);
         let mut arguments = Arguments::default();
         arguments
             .boot(&Machine {
                 guest,
-                accelerator: self.parts.accelerator,
+                accelerator,
                 images,
                 initramfs: &initramfs,
                 share: share.as_ref(),
-                extra_kernel_arguments: skips_local_timer.then_some("nolapic_timer"),
+                extra_kernel_arguments: clock.as_deref(),
             })
             .attach(nodes, guest, images.architecture);
         if lab.has_debugger {
