@@ -33,11 +33,11 @@ struct Line {
 /// Gives the samples of each row. The rows share one lab.
 pub fn measure(subject: &Subject, rows: &[&Row]) -> Result<Vec<Vec<Figure>>> {
     // Rounds spread each row's samples over the run, so one disturbance spoils only one of them.
-    let (crowded, plain): (Vec<_>, Vec<_>) =
-        (0..rows.len()).partition(|&index| rows[index].setup == Setup::Crowded);
+    let leaves_a_mark = |&index: &usize| matches!(rows[index].setup, Setup::Crowded | Setup::Fresh);
+    let (lasting, plain): (Vec<_>, Vec<_>) = (0..rows.len()).partition(leaves_a_mark);
     let mut order = plain.repeat(subject.repeats);
     let rounds_end = order.len();
-    for index in crowded {
+    for index in lasting {
         let is_single = rows[index].has_one_sample();
         order.extend([index].repeat(if is_single { 1 } else { subject.repeats }));
     }
@@ -113,7 +113,7 @@ fn process(subject: &Subject, setup: Setup, scratch: &Path) -> Result<Command> {
         Setup::Faults(rules) => process.arg("--faults").arg(file(rules)?),
         // Broadcom's driver needs more than the usual for 10,000 QPs.
         Setup::Plain | Setup::Crowded => process.arg("--memory=4096"),
-        Setup::Guests(_) => &mut process,
+        Setup::Fresh | Setup::Guests(_) => &mut process,
     };
     process.arg(format!("--guests={}", guests_of(setup)));
     // A capture and a trace need it.

@@ -31,6 +31,8 @@ pub enum Setup {
     Plain,
     /// After the plain rows and in their guests, since its QPs stay.
     Crowded,
+    /// A server that has done nothing else. Each row ends before the next begins, since a heap seldom shrinks.
+    Fresh,
     Flag(&'static str),
     DirectWqes,
     Faults(&'static str),
@@ -188,6 +190,10 @@ fn verbs() -> Vec<Row> {
     rows
 }
 
+pub fn holding(count: usize) -> String {
+    format!("memory for each card, with {count} QPs and regions")
+}
+
 fn set_up() -> Vec<Row> {
     let region = |size| {
         let name = format!("registration, {}", size_name(size));
@@ -204,6 +210,11 @@ fn set_up() -> Vec<Row> {
     rows.extend([100, 1000].map(|count| {
         let line = format!("checker sample/crowd/alive={count}");
         shell(format!("a new QP among {count}"), Unit::Time, line).on(Fits::Cards)
+    }));
+    rows.extend([(100, 6 * MIB), (1000, 60 * MIB)].map(|(count, size)| {
+        let line = format!("checker sample/hold/alive={count}/size={size}");
+        let row = shell(holding(count), Unit::Memory, line);
+        row.on(Fits::Cards).within(Setup::Fresh)
     }));
     for count in CROWDS {
         let words = format!("crowd/alive={count}");

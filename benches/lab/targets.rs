@@ -2,7 +2,7 @@
 
 use vrnic::models::Model;
 
-use crate::rows::{ALONE, MIB};
+use crate::rows::{ALONE, MIB, holding};
 use crate::table::{Column, Table, markdown, rounded};
 
 /// Twice the peak that rocm-ernic publishes, in bytes a second.
@@ -116,6 +116,10 @@ fn measures(table: &Table, card: &Column) -> Vec<(String, Bound, Option<f64>)> {
         (
             "region size, time",
             ratio("registration, 60 MiB", "registration, 6 MiB"),
+        ),
+        (
+            "QPs, regions and region size, memory",
+            ratio(&holding(1000), &holding(100)),
         ),
         ("guests, time", ratio(&boot("10 guests"), &boot("1 guest"))),
         (

@@ -3,6 +3,7 @@
 #include "check.h"
 
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 // The queues of iWARP cards are short.
@@ -258,13 +259,11 @@ static void time_regions(struct plan plan) {
 }
 
 // Adds idle QPs, which live as long as the process. On iWARP they have no connection.
-static void time_crowd(struct plan plan) {
+static size_t grow_crowd(int wanted) {
     static int alive = 1;
     static struct ibv_cq *cq;
-    puts("timing");
-    double started = now();
     size_t count = 0;
-    for (; is_requester && alive < plan.alive; alive++, count++) {
+    for (; is_requester && alive < wanted; alive++, count++) {
         // hns gives the QPs of one CQ, or on HIP09 of one context, only a quarter of its numbers.
         if (alive % 1000 == 1) {
             open_card(ibv_get_device_name(card.context->device), card.gid.gid_index,
@@ -278,7 +277,31 @@ static void time_crowd(struct plan plan) {
             ready_to_send(&end);
         }
     }
+    return count;
+}
+
+static void time_crowd(struct plan plan) {
+    puts("timing");
+    double started = now();
+    size_t count = grow_crowd(plan.alive);
     report((now() - started) / count, count);
+}
+
+// Keeps `alive` QPs, as many small regions and one of `size`, for as long as the process lives.
+static void hold(struct plan plan) {
+    puts("timing");
+    double started = now();
+    if (is_requester) {
+        // Small pages give the longest page lists.
+        REQUIRE(!prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
+        struct arena arena = create_plain_arena(plan.size, ALL_ACCESS);
+        for (int i = 0; i < plan.alive; i++)
+            REQUIRE(ibv_reg_mr(card.pd, arena.start, 4 * KIB, ALL_ACCESS));
+        grow_crowd(plan.alive);
+    }
+    report(now() - started, 1);
+    // The host reads the server's memory once that line has reached it.
+    usleep(500 * 1000);
 }
 
 // As in "write/size=64/list=32". The words are those below.
@@ -297,7 +320,8 @@ void take_sample(char *words) {
               WORD("scattered", plan.is_scattered = true) ||
               WORD("device-memory", plan.uses_device_memory = true) ||
               WORD("connections", run = time_connections) || WORD("regions", run = time_regions) ||
-              WORD("crowd", run = time_crowd) || sscanf(word, "size=%zu", &plan.size) == 1 ||
+              WORD("crowd", run = time_crowd) || WORD("hold", run = hold) ||
+              sscanf(word, "size=%zu", &plan.size) == 1 ||
               sscanf(word, "list=%d", &plan.list) == 1 ||
               sscanf(word, "alive=%d", &plan.alive) == 1 ||
               sscanf(word, "seconds=%lf", &plan.seconds) == 1))
