@@ -217,17 +217,6 @@ fn a_pair_on_two_kernels_waits_for_an_rdma_cm_listener() {
 }
 
 #[test]
-fn an_announced_reboot_runs_the_command_again_and_a_read_only_share_stays_clean() {
-    let outcome = Run::on("soft-roce")
-        .share("tests")
-        .script("echo $VRNIC_BOOT >>scribble; ((VRNIC_BOOT > 1)) || vrnic-reboot; cat scribble")
-        .passes();
-    assert_eq!(outcome.stdout, "1\n2\n");
-    assert_eq!(outcome.report["guests"][0]["boots"], 2);
-    assert!(!common::repository("tests/scribble").exists());
-}
-
-#[test]
 fn with_no_command_a_shell_reads_standard_input() {
     let run = Run::on("soft-roce");
     let mut process = run.process();
@@ -244,4 +233,19 @@ fn image_command_boots_a_guest_without_vrnic() {
     let console = stdout_of(Command::new("sh").args(["-c", &line]).stdin(Stdio::null()));
     assert!(console.contains("guest0\r\n"), "{console}");
     assert!(console.contains("vrnic: exit status 7"), "{console}");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn an_announced_reboot_runs_the_command_again_and_a_read_only_share_stays_clean() {
+        let outcome = Run::on("soft-roce")
+            .share("tests")
+            .script("echo $VRNIC_BOOT >>scribble; ((VRNIC_BOOT > 1)) || vrnic-reboot; cat scribble")
+            .passes();
+        assert_eq!(outcome.stdout, "1\n2\n");
+        assert_eq!(outcome.report["guests"][0]["boots"], 2);
+        assert!(!common::repository("tests/scribble").exists());
+    }
 }

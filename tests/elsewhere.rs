@@ -93,32 +93,32 @@ fn what_cannot_be_wrapped_linked_or_imported_is_named() {
     }
 }
 
-#[test]
-fn the_package_has_the_program_its_man_pages_and_completions() {
-    let scratch = tempdir().unwrap();
-    let mut pack = Command::new(repository("packaging/deb.sh"));
-    let packed = pack
-        .arg(env!("CARGO_BIN_EXE_vrnic"))
-        .arg(scratch.path())
-        .output()
-        .unwrap();
-    let package = String::from_utf8(packed.stdout).unwrap();
-    let listed = Command::new("dpkg-deb")
-        .args(["--contents", package.trim()])
-        .output();
-    let listed = String::from_utf8(listed.unwrap().stdout).unwrap();
-    for file in [
-        "bin/vrnic",
-        "man1/vrnic-wrap.1.gz",
-        "completions/vrnic",
-        "running.md",
-    ] {
-        assert!(listed.contains(file), "{file}: {listed}");
-    }
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn the_package_has_the_program_its_man_pages_and_completions() {
+        let scratch = tempdir().unwrap();
+        let mut pack = Command::new(repository("packaging/deb.sh"));
+        let packed = pack
+            .arg(env!("CARGO_BIN_EXE_vrnic"))
+            .arg(scratch.path())
+            .output()
+            .unwrap();
+        let package = String::from_utf8(packed.stdout).unwrap();
+        let listed = Command::new("dpkg-deb")
+            .args(["--contents", package.trim()])
+            .output();
+        let listed = String::from_utf8(listed.unwrap().stdout).unwrap();
+        for file in [
+            "bin/vrnic",
+            "man1/vrnic-wrap.1.gz",
+            "completions/vrnic",
+            "running.md",
+        ] {
+            assert!(listed.contains(file), "{file}: {listed}");
+        }
+    }
 
     /// The lab with the first address serves.
     const CHECKED_PING: &str = r#"if [[ $VRNIC_ADDR == 192.0.2.1 ]]; then rping -s -C 20 -S 60000 -V

@@ -42,19 +42,19 @@ fn mlx5_recovers_from_a_crash_under_traffic() {
     example("connectx5,connectx5", "mlx5-crash");
 }
 
-#[test]
-fn mthca_recovers_from_a_catastrophic_error() {
-    example("tavor", "mthca-catastrophic-error");
-}
-
-#[test]
-fn bnxt_ignores_a_debug_buffer_of_no_type() {
-    example("bcm57508", "bnxt-debug-buffer-type");
-}
-
 /// These take long or wait out drivers' timeouts, so only `./dev test --full` runs them.
 mod slow {
     use super::*;
+
+    #[test]
+    fn mthca_recovers_from_a_catastrophic_error() {
+        example("tavor", "mthca-catastrophic-error");
+    }
+
+    #[test]
+    fn bnxt_ignores_a_debug_buffer_of_no_type() {
+        example("bcm57508", "bnxt-debug-buffer-type");
+    }
 
     #[test]
     fn mlx5_survives_exhausted_slots() {

@@ -32,32 +32,27 @@ fn tavor_and_connectx5_exchange_data_that_tshark_decodes() {
     }
 }
 
-/// Only `./dev test --full` runs these.
-mod slow {
-    use super::*;
+fn with_connectx5(model: &str) {
+    let run = Run::on(&format!("{model},connectx5"));
+    run.kernel(&matrix::kernel()).checks("unlike-peers.sh");
+}
 
-    fn with_connectx5(model: &str) {
-        let run = Run::on(&format!("{model},connectx5"));
-        run.kernel(&matrix::kernel()).checks("unlike-peers.sh");
-    }
+#[test]
+fn bcm57414_and_connectx5_exchange_data() {
+    with_connectx5("bcm57414");
+}
 
-    #[test]
-    fn bcm57414_and_connectx5_exchange_data() {
-        with_connectx5("bcm57414");
-    }
+#[test]
+fn bcm57508_and_connectx5_exchange_data() {
+    with_connectx5("bcm57508");
+}
 
-    #[test]
-    fn bcm57508_and_connectx5_exchange_data() {
-        with_connectx5("bcm57508");
-    }
+#[test]
+fn hip08_and_connectx5_exchange_data() {
+    with_connectx5("hip08");
+}
 
-    #[test]
-    fn hip08_and_connectx5_exchange_data() {
-        with_connectx5("hip08");
-    }
-
-    #[test]
-    fn hip09_and_connectx5_exchange_data() {
-        with_connectx5("hip09");
-    }
+#[test]
+fn hip09_and_connectx5_exchange_data() {
+    with_connectx5("hip09");
 }

@@ -61,22 +61,6 @@ fn a_timeout_fails_and_leaves_only_the_evidence() {
 }
 
 #[test]
-fn a_guest_that_powers_off_or_halts_fails() {
-    one_guest("if ((VRNIC_NODE)); then busybox halt -f; else busybox poweroff -f; fi")
-        .guests(2)
-        .finish()
-        .expect("failed", 1)
-        .because("powered off")
-        .because("halted");
-}
-
-#[test]
-fn a_guest_that_reboots_unannounced_fails() {
-    let outcome = one_guest("echo b >/proc/sysrq-trigger").finish();
-    outcome.expect("failed", 1).because("rebooted");
-}
-
-#[test]
 fn a_panic_is_a_guest_bug() {
     let outcome = one_guest("echo c >/proc/sysrq-trigger")
         .finish()
@@ -107,53 +91,6 @@ fn a_guest_that_never_reaches_user_space_is_no_boot() {
     assert!(outcome.read("junit.xml").contains(r#"errors="1""#));
 }
 
-/// The card has no cable module to read.
-#[test]
-fn a_failure_after_an_emulator_gap_proves_nothing_unless_it_is_waived() {
-    let read_module = || Run::on("connectx5").script("ethtool --module-info $VRNIC_NETDEV");
-    let run = read_module();
-    let output = run.process().output().unwrap();
-    let outcome = run.outcome_with_gaps(output).expect("emulator-gap", 125);
-    let gaps = outcome.report["gaps"].as_array().unwrap();
-    let names: Vec<_> = gaps.iter().map(|gap| &gap["name"]).collect();
-    assert!(outcome.stderr.contains(names[0].as_str().unwrap()));
-
-    let waiver = serde_json::json!({"waive": {"gaps": names}});
-    let outcome = read_module().lab(&waiver.to_string()).finish();
-    let outcome = outcome.expect("failed", 1);
-    assert_eq!(outcome.report["gaps"][0]["waived"], true);
-    assert_eq!(outcome.report["waivers"]["gaps"], waiver["waive"]["gaps"]);
-}
-
-#[test]
-fn a_killed_qemu_is_a_lab_error() {
-    let outcome = disturb(|vrnic| {
-        let id = vrnic.id();
-        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
-        let qemu = Pid::from_raw(children.trim().parse().unwrap()).unwrap();
-        kill_process(qemu, Signal::KILL).unwrap();
-    });
-    outcome.expect("lab-error", 125).because("QEMU ended");
-}
-
-#[test]
-fn ctrl_c_leaves_only_the_evidence() {
-    let outcome = disturb(|vrnic| kill_process(Pid::from_child(vrnic), Signal::INT).unwrap())
-        .expect("incomplete", 130)
-        .because("interrupted");
-    assert!(outcome.console(0).contains("Linux version"));
-    assert!(!socket_folder(&outcome).exists());
-    assert_eq!(qemus_of(&outcome), 0);
-}
-
-#[test]
-fn qemu_dies_with_a_killed_vrnic() {
-    let outcome = disturb(|vrnic| vrnic.kill().unwrap());
-    assert_eq!(outcome.report["verdict"], "incomplete");
-    eventually("QEMU ends", || qemus_of(&outcome) == 0);
-    fs::remove_dir_all(socket_folder(&outcome)).unwrap();
-}
-
 /// Calls `disturbance` while a guest is running its command.
 fn disturb(disturbance: impl FnOnce(&mut Child)) -> Outcome {
     let run = one_guest("echo started; sleep 600");
@@ -181,11 +118,78 @@ fn qemus_of(outcome: &Outcome) -> usize {
         .count()
 }
 
-#[test]
-fn an_emulated_guest_is_told_the_rate_of_its_clock() {
-    let run = Run::on("soft-roce").option("--accel", "tcg");
-    let console = run.command(["true"]).passes().console(0);
-    assert!(console.contains(" tsc_early_khz="));
-    // Linux says this only if the HPET agrees to within 1%.
-    assert!(console.contains("Refined TSC clocksource calibration"));
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_guest_that_powers_off_or_halts_fails() {
+        one_guest("if ((VRNIC_NODE)); then busybox halt -f; else busybox poweroff -f; fi")
+            .guests(2)
+            .finish()
+            .expect("failed", 1)
+            .because("powered off")
+            .because("halted");
+    }
+
+    #[test]
+    fn a_guest_that_reboots_unannounced_fails() {
+        let outcome = one_guest("echo b >/proc/sysrq-trigger").finish();
+        outcome.expect("failed", 1).because("rebooted");
+    }
+
+    /// The card has no cable module to read.
+    #[test]
+    fn a_failure_after_an_emulator_gap_proves_nothing_unless_it_is_waived() {
+        let read_module = || Run::on("connectx5").script("ethtool --module-info $VRNIC_NETDEV");
+        let run = read_module();
+        let output = run.process().output().unwrap();
+        let outcome = run.outcome_with_gaps(output).expect("emulator-gap", 125);
+        let gaps = outcome.report["gaps"].as_array().unwrap();
+        let names: Vec<_> = gaps.iter().map(|gap| &gap["name"]).collect();
+        assert!(outcome.stderr.contains(names[0].as_str().unwrap()));
+
+        let waiver = serde_json::json!({"waive": {"gaps": names}});
+        let outcome = read_module().lab(&waiver.to_string()).finish();
+        let outcome = outcome.expect("failed", 1);
+        assert_eq!(outcome.report["gaps"][0]["waived"], true);
+        assert_eq!(outcome.report["waivers"]["gaps"], waiver["waive"]["gaps"]);
+    }
+
+    #[test]
+    fn a_killed_qemu_is_a_lab_error() {
+        let outcome = disturb(|vrnic| {
+            let id = vrnic.id();
+            let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+            let qemu = Pid::from_raw(children.trim().parse().unwrap()).unwrap();
+            kill_process(qemu, Signal::KILL).unwrap();
+        });
+        outcome.expect("lab-error", 125).because("QEMU ended");
+    }
+
+    #[test]
+    fn ctrl_c_leaves_only_the_evidence() {
+        let outcome = disturb(|vrnic| kill_process(Pid::from_child(vrnic), Signal::INT).unwrap())
+            .expect("incomplete", 130)
+            .because("interrupted");
+        assert!(outcome.console(0).contains("Linux version"));
+        assert!(!socket_folder(&outcome).exists());
+        assert_eq!(qemus_of(&outcome), 0);
+    }
+
+    #[test]
+    fn qemu_dies_with_a_killed_vrnic() {
+        let outcome = disturb(|vrnic| vrnic.kill().unwrap());
+        assert_eq!(outcome.report["verdict"], "incomplete");
+        eventually("QEMU ends", || qemus_of(&outcome) == 0);
+        fs::remove_dir_all(socket_folder(&outcome)).unwrap();
+    }
+
+    #[test]
+    fn an_emulated_guest_is_told_the_rate_of_its_clock() {
+        let run = Run::on("soft-roce").option("--accel", "tcg");
+        let console = run.command(["true"]).passes().console(0);
+        assert!(console.contains(" tsc_early_khz="));
+        // Linux says this only if the HPET agrees to within 1%.
+        assert!(console.contains("Refined TSC clocksource calibration"));
+    }
 }
